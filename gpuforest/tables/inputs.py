@@ -1,0 +1,222 @@
+"""Recognises what X is, and makes the table that reads it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+from scipy import sparse
+
+from .columns import learn_column, naming
+from .schema import Column, Kind, Schema, default_names, listed_features, unique_names
+from .sources import Source, fits_float32, pandas_source, series_source, vector_source
+from .table import ArrayTable, BlockTable, ColumnTable, Table
+
+_DLPACK_HOSTS = (1, 3)  # ordinary and pinned memory
+_BLOCK_DTYPES = {
+    nw.Implementation.POLARS: {"Float32", "Float64", "Int32", "Int64"},
+    nw.Implementation.PYARROW: {"float", "double", "int32", "int64"},
+}
+
+
+class _Input:
+    """X with its shape and names. `kinds` is set when all columns are numbers that can be read as one block."""
+
+    shape: tuple[int, ...]
+    names: list[str] | None = None
+    kinds: list[Kind] | None = None
+
+    def source(self, position: int) -> Source:
+        raise NotImplementedError
+
+    def block_table(self, schema: Schema, positions: Sequence[int]) -> Table | None:
+        """A table that reads all columns at once, if that is possible."""
+        return None
+
+    def table(self, schema: Schema, positions: Sequence[int]) -> Table:
+        if table := self.block_table(schema, positions):
+            return table
+        sources = []
+        for name, position in zip(schema.names, positions, strict=True):
+            with naming(name):
+                sources.append(self.source(position))
+        return ColumnTable(sources, self.shape[0], schema)
+
+
+class _Array(_Input):
+    """A dense, masked, sparse or device array."""
+
+    def __init__(self, array: Any) -> None:
+        if array.dtype.kind == "c":
+            raise ValueError("Complex data not supported. Pass the real and imaginary parts as separate columns.")
+        self.is_sparse = sparse.issparse(array)
+        self.array, self.shape = array.tocsr() if self.is_sparse and array.ndim == 2 else array, array.shape
+        if array.dtype.kind in "biuf" and array.ndim == 2:
+            self.kinds = ["boolean" if array.dtype.kind == "b" else "number"] * array.shape[1]
+
+    def source(self, position: int) -> Source:
+        return vector_source(self.array[:, [position]].toarray()[:, 0] if self.is_sparse else self.array[:, position])
+
+    def block_table(self, schema: Schema, positions: Sequence[int]) -> Table | None:
+        if self.kinds is None:
+            return None
+        on_device = not self.is_sparse and not isinstance(self.array, np.ndarray)
+        return BlockTable(self._block, self.shape[0], schema, fits_float32(self.array.dtype), on_device)
+
+    def _block(self, rows: slice) -> Any:
+        return self.array[rows].toarray() if self.is_sparse else self.array[rows]
+
+
+class _Records(_Input):
+    """A structured NumPy array."""
+
+    def __init__(self, array: np.ndarray) -> None:
+        self.array, self.fields = array, list(array.dtype.names or ())
+        self.names, self.shape = self.fields, (*array.shape, len(self.fields))
+
+    def source(self, position: int) -> Source:
+        return vector_source(self.array[self.fields[position]], in_frame=True)
+
+
+class _Pandas(_Input):
+    """A pandas frame. Its default labels 0, 1, ... are not names."""
+
+    def __init__(self, frame: Any) -> None:
+        self.frame, self.shape, labels = frame, frame.shape, frame.columns.tolist()
+        self.names = None if labels == list(range(len(labels))) else unique_names(labels)
+        self.dtypes = frame.dtypes.tolist()
+        self.series: list[Any] = []
+        if all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in set(self.dtypes)):
+            self.kinds = ["boolean" if dtype.kind == "b" else "number" for dtype in self.dtypes]
+
+    def source(self, position: int) -> Source:
+        self.series = self.series or [series for _, series in self.frame.items()]
+        return pandas_source(self.series[position])
+
+    def block_table(self, schema: Schema, positions: Sequence[int]) -> Table | None:
+        if self.kinds is None or schema.converted:
+            return None
+        frame = self.frame if isinstance(positions, range) else self.frame.iloc[:, positions]
+        narrow = all(map(fits_float32, {self.dtypes[j] for j in positions}))
+
+        def read(rows: slice) -> np.ndarray:
+            part = frame if rows.stop - rows.start == len(frame) else frame.iloc[rows]
+            return part.to_numpy(np.float32 if narrow else np.float64)
+
+        return BlockTable(read, len(frame), schema, narrow)
+
+
+class _Frame(_Input):
+    """Any other frame that Narwhals reads. Plain numbers are read as one block by the library itself."""
+
+    def __init__(self, native: Any) -> None:
+        self.is_arrow = type(native).__module__ == "pyarrow.lib"
+        if self.is_arrow:
+            import pyarrow
+
+            native = pyarrow.table(native)
+            if (names := unique_names(native.column_names)) != native.column_names:
+                native = native.rename_columns(names)
+        self.frame = nw.from_native(native, eager_only=True)
+        self.labels, self.shape = self.frame.columns, self.frame.shape
+        self.names = unique_names(self.labels)
+        self.dtypes = set(map(str, set(native.schema.types if self.is_arrow else native.dtypes)))
+        if self.dtypes <= _BLOCK_DTYPES.get(self.frame.implementation, set()):
+            self.kinds = ["number"] * self.shape[1]
+
+    def source(self, position: int) -> Source:
+        return series_source(self.frame.get_column(self.labels[position]))
+
+    def block_table(self, schema: Schema, positions: Sequence[int]) -> Table | None:
+        if self.kinds is None or schema.converted:
+            return None
+        frame = (self.frame if isinstance(positions, range) else self.frame[:, positions]).to_native()
+
+        def read(rows: slice) -> np.ndarray:
+            return np.array([c.to_numpy() for c in frame[rows].columns]).T if self.is_arrow else frame[rows].to_numpy()
+
+        return BlockTable(read, len(frame), schema, narrow=self.dtypes <= {"Float32", "float"})
+
+
+def _as_array(X: Any) -> Any:
+    """X as a NumPy, SciPy or CuPy array, without a copy where X allows."""
+    if isinstance(X, np.ndarray):
+        return X if isinstance(X, np.ma.MaskedArray) else np.asarray(X)
+    if sparse.issparse(X):
+        return X
+    if hasattr(X, "__cuda_array_interface__"):
+        import cupy
+
+        return cupy.asarray(X)
+    if hasattr(X, "__dlpack_device__"):
+        if X.__dlpack_device__()[0] in _DLPACK_HOSTS:
+            return np.from_dlpack(X)
+        import cupy
+
+        return cupy.from_dlpack(X)
+    try:
+        array = np.asarray(X)
+    except ValueError as error:
+        raise ValueError(f"X is not a table whose rows all have the same length: {error}") from error
+    # NumPy turns the numbers of a mixed list into strings.
+    return np.asarray(X, dtype=object) if array.dtype.kind in "US" else array
+
+
+def _open(X: Any) -> _Input:
+    opened: _Input
+    if nw.dependencies.is_pandas_dataframe(X):
+        opened = _Pandas(X)
+    elif nw.dependencies.is_into_dataframe(X) or type(X).__name__ == "RecordBatch":
+        opened = _Frame(X)
+    elif hasattr(X, "collect_schema"):
+        raise TypeError("X is a lazy frame. Call its collect() first.")
+    else:
+        array = _as_array(X)
+        opened = _Records(array) if array.dtype.names else _Array(array)
+    _check_shape(opened.shape, X)
+    return opened
+
+
+def _check_shape(shape: tuple[int, ...], X: Any) -> None:
+    if len(shape) != 2:
+        found = f"a {len(shape)}D array of shape {shape}" if shape else f"a {type(X).__name__}"
+        raise ValueError(
+            f"Expected 2D array or a data frame, got {found} instead. Reshape your data to (rows, features): use "
+            "X.reshape(-1, 1) for a single feature, or X.reshape(1, -1) for a single row."
+        )
+    for size, what in zip(shape, ("sample", "feature"), strict=True):
+        if size == 0:
+            raise ValueError(f"Found array with 0 {what}(s) (shape={shape}) while a minimum of 1 is required.")
+
+
+def training_table(X: Any, categorical_features: Any = "from_dtype") -> Table:
+    """The table of X, with a schema learned from it.
+
+    `categorical_features` is "from_dtype", None, or names, indices or a mask of the columns that are categories.
+    """
+    if isinstance(X, Table):
+        return X
+    opened = _open(X)
+    names = opened.names or default_names(opened.shape[1])
+    listed = listed_features(categorical_features, names)
+    columns = []
+    for j, name in enumerate(names):
+        if opened.kinds and j not in listed:
+            columns.append(Column(name, opened.kinds[j]))
+            continue
+        with naming(name):
+            columns.append(learn_column(name, opened.source(j), j in listed, categorical_features))
+    return opened.table(Schema(tuple(columns), opened.names is not None), range(len(names)))
+
+
+def prediction_table(X: Any, schema: Schema, estimator_name: str) -> Table:
+    """The table of X under a training schema: columns by name when both sides have names, and levels by value."""
+    is_plain = type(X) is np.ndarray and X.dtype.kind in "biuf" and not schema.converted
+    if is_plain and X.shape[1:] == (len(schema.columns),) and len(X):
+        return ArrayTable(X, schema)
+    if isinstance(X, Table):
+        return X
+    opened = _open(X)
+    return opened.table(schema, schema.locate(opened.names, opened.shape[1], estimator_name))

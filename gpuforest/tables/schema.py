@@ -1,0 +1,123 @@
+"""What a model remembers of its training columns, and how other columns are matched to them."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+MAX_LEVELS = 65_000
+
+Kind = Literal["number", "boolean", "datetime", "duration", "category"]
+Level = str | int | float | bool
+
+
+class Column(NamedTuple):
+    """One feature. Only a category has levels; they are sorted, numbers ahead of text."""
+
+    name: str
+    kind: Kind
+    levels: tuple = ()
+
+
+@dataclass(frozen=True)
+class Schema:
+    """The features in order. Input without names gets x0, x1, ... and is matched by position."""
+
+    columns: tuple[Column, ...]
+    named: bool
+
+    @cached_property
+    def names(self) -> list[str]:
+        return [column.name for column in self.columns]
+
+    @cached_property
+    def n_levels(self) -> np.ndarray:
+        """int32 (n_features,): 0 where the feature is not a category, and at least 1 where it is."""
+        return np.array([max(len(c.levels), 1) if c.kind == "category" else 0 for c in self.columns], np.int32)
+
+    @cached_property
+    def converted(self) -> list[int]:
+        """The features whose values are not plain numbers already."""
+        return [j for j, column in enumerate(self.columns) if column.kind not in ("number", "boolean")]
+
+    @cached_property
+    def level_codes(self) -> dict[int, dict[Level, int]]:
+        """For each categorical feature, the code of each level."""
+        return {j: {level: i for i, level in enumerate(self.columns[j].levels)} for j in self.converted}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Schema, (self.columns, self.named)  # without the cached properties
+
+    def locate(self, names: list[str] | None, n_columns: int, estimator_name: str) -> Sequence[int]:
+        """The position of each feature among an input's columns: by name when both sides have names."""
+        if names is None or not self.named or names == self.names:
+            if n_columns != len(self.columns):
+                raise ValueError(
+                    f"X has {n_columns} features, but {estimator_name} is expecting {len(self.columns)} features "
+                    "as input."
+                )
+            return range(n_columns)
+        positions = {name: j for j, name in enumerate(names)}
+        if missing := set(self.names) - set(names):
+            raise ValueError(
+                "The feature names should match those that were passed during fit.\n"
+                + _listing("Feature names unseen at fit time", set(names) - set(self.names))
+                + _listing("Feature names seen at fit time, yet now missing", missing)
+            )
+        return [positions[name] for name in self.names]
+
+
+def _listing(title: str, names: set[str]) -> str:
+    lines = [*sorted(names)[:5], *["..."] * (len(names) > 5)]
+    return f"{title}:\n" + "".join(f"- {line}\n" for line in lines) if names else ""
+
+
+def default_names(n_columns: int) -> list[str]:
+    return [f"x{j}" for j in range(n_columns)]
+
+
+def unique_names(labels: Iterable[Any]) -> list[str]:
+    """Column labels as distinct strings: a repeated `a` becomes `a.1`, `a.2`, ..."""
+    names = list(map(str, labels))
+    taken = set(names)
+    if len(taken) == len(names):
+        return names
+    repeats: Counter[str] = Counter()
+    for j, name in enumerate(names):
+        if repeats[name]:
+            while f"{name}.{repeats[name]}" in taken:
+                repeats[name] += 1
+            names[j] = f"{name}.{repeats[name]}"
+            taken.add(names[j])
+        repeats[name] += 1
+    return names
+
+
+def listed_features(categorical_features: Any, names: list[str]) -> set[int]:
+    """The positions that `categorical_features` picks by name, index or mask."""
+    if categorical_features is None or (isinstance(categorical_features, str) and categorical_features == "from_dtype"):
+        return set()
+    if isinstance(categorical_features, str) or not isinstance(categorical_features, Iterable):
+        raise ValueError(
+            "categorical_features must be 'from_dtype', None, or a list of names, indices or booleans, "
+            f"not {categorical_features!r}."
+        )
+    items = list(categorical_features)
+    if items and all(isinstance(item, (bool, np.bool_)) for item in items):
+        if len(items) != len(names):
+            raise ValueError(f"categorical_features is a mask of {len(items)} values, but X has {len(names)} features.")
+        return {j for j, item in enumerate(items) if item}
+    positions = {name: j for j, name in enumerate(names)}
+    for item in items:
+        is_index = isinstance(item, (int, np.integer)) and not isinstance(item, bool) and 0 <= item < len(names)
+        if not is_index and not (isinstance(item, str) and item in positions):
+            raise ValueError(
+                f"categorical_features has {item!r}, which is neither the name of a column of X nor an index from "
+                f"0 to {len(names) - 1}."
+            )
+    return {positions[item] if isinstance(item, str) else int(item) for item in items}

@@ -1,0 +1,177 @@
+"""One input column, read a range of rows at a time: from an array, from Python objects, or from a frame."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+
+from .schema import Kind
+from .values import as_number, kind_of, kind_of_type, seconds
+
+Factors = tuple[list, Any]  # distinct values, and each row's position among them or -1 for missing
+_ARRAY_KINDS: dict[str, Kind] = {
+    **dict.fromkeys("iuf", "number"),
+    "b": "boolean",
+    "M": "datetime",
+    "m": "duration",
+}
+_FEW_ROWS = 200  # up to here a Python loop is quicker than a call into a frame library
+_NARROW = (nw.Boolean, nw.Int8, nw.Int16, nw.UInt8, nw.UInt16, nw.Float32)
+
+
+def fits_float32(dtype: np.dtype) -> bool:
+    return dtype.kind in "biuf" and dtype.itemsize <= (4 if dtype.kind == "f" else 2)
+
+
+def factorize(values: list) -> Factors:
+    positions: dict[Any, int] = {}
+    inverse = np.array([positions.setdefault(value, len(positions)) for value in values], np.intp)
+    return list(positions), inverse
+
+
+class Source:
+    """A column. `declared` says that its type marks it as a category, and `narrow` that float32 holds it."""
+
+    kind: Kind
+    declared = False
+    narrow = False
+
+    def numbers(self, rows: slice) -> Any:
+        """The rows as numbers, with NaN for missing. Not for a category."""
+        raise NotImplementedError
+
+    def factors(self, rows: slice) -> Factors:
+        distinct, inverse = np.unique(self.numbers(rows), return_inverse=True)
+        return distinct.tolist(), inverse
+
+
+class ArraySource(Source):
+    """A NumPy or CuPy vector of numbers or times."""
+
+    def __init__(self, values: Any) -> None:
+        self.values, self.kind, self.narrow = values, _ARRAY_KINDS[values.dtype.kind], fits_float32(values.dtype)
+
+    def numbers(self, rows: slice) -> Any:
+        values = self.values[rows]
+        if isinstance(values, np.ma.MaskedArray):
+            return np.where(values.mask, np.nan, ArraySource(values.data).numbers(slice(None)))
+        return seconds(values) if values.dtype.kind in "mM" else values
+
+
+class ObjectSource(Source):
+    """A vector of Python objects or strings, whose kind is that of its values. In a frame, text is a category."""
+
+    def __init__(self, values: np.ndarray, in_frame: bool) -> None:
+        self.values = values
+        cells = values.tolist()
+        types = set(map(type, cells))
+        kinds = set(map(kind_of_type, types)) - {None}
+        if len(kinds) > 1:  # NaN also marks the gaps among text, booleans and dates
+            kinds = {kind_of(cell) for cell in cells if not isinstance(cell, float) or cell == cell} - {None}
+        self.plain = types <= {int, float, bool, type(None)} and not np.ma.isMaskedArray(values)
+        self.declared = in_frame and kinds == {"category"}
+        if len(kinds) == 1:
+            self.kind = kinds.pop() or "number"
+        else:
+            self.kind = "number" if kinds <= {"number", "boolean"} else "category"
+
+    def numbers(self, rows: slice) -> np.ndarray:
+        if self.plain:
+            return self.values[rows].astype(np.float64)
+        return np.array([as_number(value) for value in self.values[rows].tolist()], np.float64)
+
+    def factors(self, rows: slice) -> Factors:
+        return factorize(self.values[rows].tolist())
+
+
+def vector_source(values: Any, in_frame: bool = False) -> Source:
+    """The source for a 1-D array of any dtype."""
+    return ArraySource(values) if values.dtype.kind in _ARRAY_KINDS else ObjectSource(values, in_frame)
+
+
+class PandasSource(Source):
+    """A pandas extension array. It is read directly, as Narwhals knows only those that other libraries have too."""
+
+    def __init__(self, values: Any, kind: Kind) -> None:
+        self.values, self.kind, self.declared = values, kind, kind == "category"
+        self.narrow = fits_float32(getattr(values.dtype, "numpy_dtype", np.dtype(object)))
+
+    def numbers(self, rows: slice) -> np.ndarray:
+        return self.values[rows].to_numpy(np.float64, na_value=np.nan)
+
+    def factors(self, rows: slice) -> Factors:
+        values = self.values[rows]
+        if len(values) <= _FEW_ROWS:
+            return factorize([values[i] for i in range(len(values))])
+        inverse, distinct = values.factorize()
+        return distinct.tolist(), inverse
+
+
+class SeriesSource(Source):
+    """A Polars or Arrow column."""
+
+    def __init__(self, series: nw.Series, dtype: Any, kind: Kind) -> None:
+        self.series, self.dtype, self.kind = series, dtype, kind
+        self.declared, self.narrow = kind == "category", isinstance(dtype, _NARROW)
+
+    def _part(self, rows: slice) -> nw.Series:
+        return self.series if not rows.start and (rows.stop or np.inf) >= len(self.series) else self.series[rows]
+
+    def numbers(self, rows: slice) -> np.ndarray:
+        part = self._part(rows)
+        if self.kind in ("datetime", "duration"):
+            return seconds(part.to_numpy())
+        if self.dtype == nw.Decimal:  # a direct cast is not always the nearest float
+            part = part.cast(nw.String)
+        if isinstance(self.dtype, (nw.Decimal, nw.Boolean, nw.Int128, nw.UInt128)):
+            part = part.cast(nw.Float64)
+        return part.to_numpy()
+
+    def factors(self, rows: slice) -> Factors:
+        if self.kind != "category" and not self.dtype.is_integer() and self.kind != "boolean":
+            return super().factors(rows)
+        part = self._part(rows)
+        if len(part) <= _FEW_ROWS:
+            return factorize(part.to_list())
+        if part.implementation.is_pyarrow():
+            return _arrow_factors(part.to_native())
+        if isinstance(self.dtype, (nw.Categorical, nw.Enum)):
+            part = part.cast(nw.String)
+        distinct = part.unique().to_list()
+        return distinct, part.replace_strict(distinct, range(len(distinct)), return_dtype=nw.Int32).to_numpy()
+
+
+def _arrow_factors(column: Any) -> Factors:
+    """Keeps the values of a dictionary column, which need not be strings."""
+    encoded = column.dictionary_encode().unify_dictionaries().combine_chunks()
+    return encoded.dictionary.to_pylist(), encoded.indices.cast("int64").fill_null(-1).to_numpy()
+
+
+def series_source(series: nw.Series) -> Source:
+    """The source for a column that Narwhals wraps."""
+    dtype = series.dtype
+    if dtype.is_numeric():
+        return SeriesSource(series, dtype, "number")
+    if isinstance(dtype, (nw.String, nw.Categorical, nw.Enum)):
+        return SeriesSource(series, dtype, "category")
+    if isinstance(dtype, (nw.Datetime, nw.Date)):
+        return SeriesSource(series, dtype, "datetime")
+    if isinstance(dtype, (nw.Boolean, nw.Duration)):
+        return SeriesSource(series, dtype, "boolean" if dtype == nw.Boolean else "duration")
+    return ObjectSource(np.fromiter(series.to_list(), object, len(series)), in_frame=True)
+
+
+def pandas_source(series: Any) -> Source:
+    """The source for a pandas column."""
+    dtype = series.dtype
+    if isinstance(dtype, np.dtype):
+        return vector_source(series.to_numpy(), in_frame=True)
+    if hasattr(dtype, "pyarrow_dtype"):
+        return series_source(nw.from_native(series.array.__arrow_array__(), series_only=True))
+    if dtype.name.startswith("period"):
+        return ArraySource(series.array.to_timestamp().to_numpy())
+    if dtype.name.startswith("datetime64"):
+        return ArraySource(series.array.tz_convert(None).to_numpy())
+    return PandasSource(series.array, _ARRAY_KINDS[dtype.kind] if dtype.kind in "biuf" else "category")
