@@ -1,0 +1,15 @@
+"""Streams CSV, TSV and Parquet files as tables. DuckDB and PyArrow are imported when a file is first opened."""
+
+from .data import LabelledData, evaluation_data, prediction_data, training_data
+from .options import FileError, ReadOptions
+from .table import FileTable
+
+__all__ = [
+    "FileError",
+    "FileTable",
+    "LabelledData",
+    "ReadOptions",
+    "evaluation_data",
+    "prediction_data",
+    "training_data",
+]

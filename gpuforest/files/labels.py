@@ -1,0 +1,102 @@
+"""The target and weight columns, which are held in memory."""
+
+from __future__ import annotations
+
+import unicodedata
+from collections.abc import Collection, Sequence
+
+import numpy as np
+
+from .options import Cure, FileError
+from .scan import RawColumn, Scan
+from .spelling import TEXT_GAPS
+from .survey import Field, text_field
+from .table import batch_rows, select
+
+
+def is_present(field: Field) -> str:
+    """SQL for whether a row has a value."""
+    return f"NOT isnan({field.sql})" if field.type in ("FLOAT", "DOUBLE") else f"({field.sql}) IS NOT NULL"
+
+
+def _vector(batches: list, field: Field) -> np.ndarray:
+    import pyarrow
+
+    column = pyarrow.chunked_array(batches)
+    if field.kind == "category":  # rows share one string object for each class
+        encoded = column.unify_dictionaries().combine_chunks()
+        return encoded.dictionary.to_numpy(zero_copy_only=False)[encoded.indices.to_numpy()]
+    return (column.cast("string").cast("double") if field.type.startswith("DECIMAL") else column).to_numpy()
+
+
+def _read_vectors(scan: Scan, fields: Sequence[Field], where: str) -> list[np.ndarray]:
+    """Whole columns as NumPy arrays."""
+    parts: list[list] = [[] for _ in fields]
+    for batch in scan.batches(select([field.sql for field in fields], where), batch_rows(len(fields))):
+        for part, column, field in zip(parts, batch.columns, fields, strict=True):
+            part.append(column.dictionary_encode() if field.kind == "category" else column)
+    if not sum(map(len, parts[0])):
+        raise FileError(f"{scan.location} has no row with a value in column {fields[0].name!r}.")
+    return [_vector(part, field) for part, field in zip(parts, fields, strict=True)]
+
+
+def _whole_numbers_as_integers(labels: np.ndarray) -> np.ndarray:
+    """Text does not tell 1 from 1.0, and classes are better named 1."""
+    is_whole = labels.dtype.kind == "f" and (np.abs(labels) < 2**53).all() and (labels == np.rint(labels)).all()
+    return labels.astype(np.int64) if is_whole else labels
+
+
+def _check_classes(name: str, labels: np.ndarray) -> None:
+    """Refuses typed labels that may be gaps, or other spellings of another label."""
+    as_written = Cure("If every spelling is a class of its own", {"categorical_features": [name]})
+    seen: dict[str, str] = {}
+    for label in sorted(set(labels.tolist())):
+        if label in TEXT_GAPS:
+            skip = Cure("To skip those rows", {"missing": [label]})
+            raise FileError(f"Column {name!r} has the label {label!r}, which may mean no label.", skip, as_written)
+        key = unicodedata.normalize("NFKC", label).casefold().rstrip(".")
+        if seen.setdefault(key, label) != label and len(key) > 1:
+            problem = f"Column {name!r} has both {seen[key]!r} and {label!r}. If they are one class, spell them alike."
+            raise FileError(problem, as_written)
+
+
+def may_be_labelled(targets: list[RawColumn]) -> str:
+    """SQL that leaves out rows with an empty label, whose other cells then do not matter."""
+    return " AND ".join(f"NOT is_blank({c.sql})" for c in targets if c.type == "VARCHAR" and not c.stored) or "true"
+
+
+def label_field(scan: Scan, field: Field) -> Field:
+    return text_field(scan, scan.find(field.name), TEXT_GAPS) if field.kind == "category" else field
+
+
+class Labels:
+    """The targets and at most one weight."""
+
+    def __init__(self, scan: Scan, targets: list[Field], weights: list[Field]) -> None:
+        self.scan, self.targets, self.weights = scan, targets, weights
+        self.where = " AND ".join(map(is_present, targets))
+        if not targets:
+            raise ValueError("Name the target column.")
+        for field in targets:
+            if field.kind == "datetime":
+                raise FileError(f"The target {field.name!r} holds dates. It must hold classes or numbers.")
+        for field in weights:
+            if field.kind != "number":
+                raise FileError(f"The weight column {field.name!r} must hold numbers.")
+
+    def read(self, as_written: Collection[str]) -> tuple[np.ndarray, np.ndarray | None, int]:
+        n_rows = self.scan.count_rows(self.where)
+        vectors = _read_vectors(self.scan, self.targets + self.weights, self.where)
+        weight = vectors.pop() if self.weights else None
+        if weight is not None and not (valid := np.isfinite(weight) & (weight >= 0)).all():
+            raise FileError(
+                f"The weight column {self.weights[0].name!r} needs a finite number of 0 or more in every row, but "
+                f"labelled row {valid.argmin() + 1} has {weight[valid.argmin()]}."
+            )
+        if not self.scan.files.is_parquet:
+            vectors = list(map(_whole_numbers_as_integers, vectors))
+            for field, labels in zip(self.targets, vectors, strict=True):
+                if field.kind == "category" and field.name not in as_written:
+                    _check_classes(field.name, labels)
+        y = vectors[0] if len(vectors) == 1 else np.column_stack(vectors)
+        return y, weight, n_rows - len(y)
