@@ -149,7 +149,7 @@ class Survey:
             "numeral": f"as_number(x) IS NOT NULL OR regexp_full_match(x, {literal(NUMERAL)})",
             "quantity": f"regexp_full_match(x, {literal(QUANTITY)})",
             "date": f"regexp_full_match(x, {literal(DATE)})",
-            "day_matters": "as_day_find(x) <> as_month_find(x)",
+            "day_matters": "as_day_first(x) <> as_month_first(x)",
         }
         counts = ", ".join(f"coalesce(sum(n) FILTER ({test}), 0), count(*) FILTER ({test})" for test in tests.values())
         found = self.scan.fetch(f"""
@@ -196,7 +196,7 @@ class Survey:
         return self._find(column, test)[1]
 
     def _ambiguous_date(self, column: RawColumn) -> FileError:
-        cell, clause = self._find(column, "as_day_find(x) <> as_month_find(x)")
+        cell, clause = self._find(column, "as_day_first(x) <> as_month_first(x)")
         return FileError(f"Column {column.name!r} is ambiguous: {clause}", *_date_cures(cell))
 
     def _misfit(self, column: RawColumn, kind: Kind, tally: Tally) -> FileError:
