@@ -1,0 +1,120 @@
+"""The CPU: NumPy arrays, and compiled loops on a pool of threads."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import math
+import os
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+
+import joblib
+import numpy as np
+import psutil
+
+from ..kernels.cpu import context, encode, finish, grow, sample, vote
+from ..kernels.rules.layout import Array, Entries, Limits, Sampling, Voters, Work
+from ..kernels.rules.nodes import END, JOB_FIELDS, START
+from ..kernels.rules.primitives import LANES
+from ..kernels.rules.random import BLOCK_ROWS
+from .base import Device, Item, Result
+
+_BATCH_ENTRIES = 1 << 17  # enough work in a batch to hide its Python
+_CGROUP = Path("/sys/fs/cgroup")
+_count_cores = functools.cache(joblib.cpu_count)
+
+
+def count_threads(n_jobs: int | None) -> int:
+    """None means all cores, or the share that a joblib worker was given through NUMBA_NUM_THREADS."""
+    if n_jobs is None:
+        return min(_count_cores(), int(os.environ.get("NUMBA_NUM_THREADS", _count_cores())))
+    if n_jobs == 0:
+        raise ValueError("n_jobs=0 has no meaning. Pass a number of threads, or None for all cores.")
+    return n_jobs if n_jobs > 0 else max(_count_cores() + 1 + n_jobs, 1)
+
+
+def host_free_bytes() -> int:
+    """Memory that this process can still take, within its container's limit."""
+    available = psutil.virtual_memory().available
+    try:
+        limit = int((_CGROUP / "memory.max").read_text())
+        used = int((_CGROUP / "memory.stat").read_text().split()[1])  # anonymous memory; file pages can be dropped
+    except (OSError, ValueError):  # no container, or no limit
+        return available
+    return min(available, limit - used)
+
+
+class CpuDevice(Device):
+    name, xp, chunk_cells = "cpu", np, 1 << 20
+
+    def __init__(self, n_jobs: int | None = None) -> None:
+        self.n_workers = count_threads(n_jobs)
+        self._stop = np.zeros(1, np.bool_)  # running kernels watch it
+
+    def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+        """Even one worker is a thread, so Ctrl-C reaches the caller. The pool ends with the call: forks are safe."""
+        pool = ThreadPoolExecutor(self.n_workers, "gpuforest")
+        running: collections.deque[Future[Result]] = collections.deque()
+        try:
+            for item in items:
+                running.append(pool.submit(function, item))
+                if len(running) > 2 * self.n_workers:
+                    yield running.popleft().result()
+            while running:
+                yield running.popleft().result()
+        except BaseException:
+            self._stop[0] = True
+            raise
+        finally:
+            pool.shutdown(wait=not self._stop[0], cancel_futures=True)
+
+    def free_bytes(self) -> int:
+        return host_free_bytes()
+
+    def trees_at_once(self, n_trees: int, n_entries: int, targets: Array, limits: Limits) -> int:
+        return max(min(_BATCH_ENTRIES // n_entries, math.ceil(n_trees / (2 * self.n_workers)), 256), 1)
+
+    def encode(self, X: Array, borders: Array, starts: Array) -> Array:
+        codes = np.empty(X.shape[::-1], np.uint16)
+        encode.encode(np.array(X.T, order="C"), borders, starts, codes, np.empty(encode.SEARCH_ROWS, np.int32))
+        return codes.T
+
+    def draw(self, sampling: Sampling, keys: Array, targets: Array) -> tuple[Entries, np.ndarray]:
+        room = len(keys) * min(sampling.n_rows, sampling.n_draws or sampling.n_rows) + 2 * LANES
+        entries = Entries(
+            np.empty(room, np.int32), np.empty(room, np.float32), np.empty((len(targets), room), targets.dtype)
+        )
+        bounds = np.zeros(len(keys) + 1, np.int64)
+        sample.draw(sampling, keys, targets, np.empty(BLOCK_ROWS, np.int32), entries, bounds)
+        return entries, bounds
+
+    def count_draws(self, sampling: Sampling, keys: Array, start: int, n_rows: int) -> Array:
+        counts = np.empty((len(keys), n_rows), np.int32)
+        sample.count_draws(sampling, keys, start // BLOCK_ROWS, counts)
+        return counts
+
+    def _run(self, work: Work, columns: Array, jobs: np.ndarray, n_children: int) -> np.ndarray:
+        n_rows, children = int((jobs[:, END] - jobs[:, START]).max()), np.zeros((n_children, JOB_FIELDS), np.int64)
+        scratch = context.make_scratch(work, n_rows)
+        grow.grow(work, columns, scratch, context.stride_for(n_rows), jobs, children, self._stop)
+        return children
+
+    def grow(self, work: Work, columns: Array, jobs: np.ndarray) -> None:
+        self._run(work, columns, jobs, 0)
+
+    def split(self, work: Work, columns: Array, jobs: np.ndarray) -> np.ndarray:
+        return self._run(work, columns, jobs, 2 * len(jobs))
+
+    write_splits = staticmethod(finish.write_splits)
+    mark_pure_leaves = staticmethod(finish.mark_pure_leaves)
+    describe_leaves = staticmethod(finish.describe_leaves)
+
+    def vote(self, forest: Voters, X: Array, drawn: Array, sums: Array) -> None:
+        vote.vote(forest, np.ascontiguousarray(X), drawn, sums)
+
+    def find_leaves(self, forest: Voters, X: Array) -> Array:
+        leaves = np.empty((len(X), len(forest.node_starts) - 1), np.int32)
+        vote.find_leaves(forest, np.ascontiguousarray(X), leaves)
+        return leaves

@@ -1,0 +1,5 @@
+"""Ways out of a fitted forest."""
+
+
+class ExportMixin:
+    pass

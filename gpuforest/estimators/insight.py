@@ -1,0 +1,5 @@
+"""Ways to look inside a fitted forest."""
+
+
+class InsightMixin:
+    pass

@@ -1,0 +1,170 @@
+"""A trained forest: flat arrays, on the host or on a GPU."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from .devices import Device, array_module, to_host
+from .kernels.cpu import trees
+from .kernels.rules.layout import LEAF, Array, Nodes, Voters
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Forest:
+    """Trees one after another. `Nodes`, `Leaves` and `Voters` in the kernels' layout describe the fields.
+
+    The columns of `values` are a regressor's outputs, or the classes of each output in turn. A leaf that holds
+    one class of a single output has no row there. `tree(i)` is a forest of one tree, which can describe its nodes.
+    """
+
+    feature: Array  # (n_nodes,)
+    threshold: Array
+    missing_left: Array
+    link: Array
+    leaf_rows: Array  # (n_leaves,)
+    leaf_weight: Array
+    leaf_deviation: Array  # empty for a classifier
+    values: Array  # (n_values, n_columns)
+    ranks: Array  # (n_trees, n_category_levels)
+    node_starts: Array  # (n_trees + 1,)
+    value_starts: Array
+    category_starts: Array  # (n_features,)
+
+    @property
+    def n_trees(self) -> int:
+        return len(self.node_starts) - 1
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in self.arrays().values())
+
+    @cached_property
+    def nodes(self) -> Nodes:
+        return Nodes(self.feature, self.threshold, self.missing_left, self.link)
+
+    @cached_property
+    def voters(self) -> Voters:
+        return Voters(self.nodes, self.node_starts, self.values, self.value_starts, self.category_starts, self.ranks)
+
+    def arrays(self) -> dict[str, Array]:
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
+    def _moved(self, move: Callable[[Array], Array]) -> Forest:
+        return Forest(**{name: move(array) for name, array in self.arrays().items()})
+
+    @property
+    def host(self) -> Forest:
+        """This forest in NumPy arrays. A copy is made once, when it is first needed."""
+        return self if isinstance(self.link, np.ndarray) else self._copies("cpu", to_host)
+
+    def on(self, device: Device) -> Forest:
+        if device.name == "cpu":
+            return self.host
+        return self._copies("cuda", device.put) if isinstance(self.link, np.ndarray) else self
+
+    def _copies(self, place: str, move: Callable[[Array], Array]) -> Forest:
+        if place not in vars(self):
+            vars(self)[place] = self._moved(move)
+        return vars(self)[place]
+
+    def hardened(self, n_classes: Sequence[int]) -> Forest:
+        """The forest in which each leaf gives its whole vote to its likeliest class."""
+        if "hard" not in vars(self):
+            xp = array_module(self.values)
+            values, starts = xp.zeros(self.values.shape), xp.asarray(np.cumsum([0, *n_classes[:-1]]))
+            values[xp.arange(len(values))[:, None], starts + likeliest(self.values, n_classes)] = 1.0
+            vars(self)["hard"] = dataclasses.replace(self, values=values)
+        return vars(self)["hard"]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Forest, tuple(self.host.arrays().values())
+
+    def part(self, first: int, end: int) -> Forest:
+        """Trees `first` to `end`, as views of the host's arrays."""
+        host = self.host
+        node_starts, value_starts = host.node_starts[first : end + 1], host.value_starts[first : end + 1]
+        nodes = slice(node_starts[0], node_starts[-1])
+        leaves = slice((nodes.start + first) // 2, (nodes.stop + end) // 2)
+        return Forest(
+            *(array[nodes] for array in host.nodes),
+            *(array[leaves] for array in (host.leaf_rows, host.leaf_weight, host.leaf_deviation)),
+            host.values[value_starts[0] : value_starts[-1]],
+            host.ranks[first:end],
+            node_starts - node_starts[0],
+            value_starts - value_starts[0],
+            host.category_starts,
+        )
+
+    def tree(self, index: int) -> Forest:
+        return self.part(index, index + 1)
+
+    def __iter__(self) -> Iterator[Forest]:
+        return map(self.tree, range(self.n_trees))
+
+    @cached_property
+    def is_leaf(self) -> Array:
+        return self.feature == LEAF
+
+    def node_sums(self, of_leaves: np.ndarray) -> np.ndarray:
+        """For each node, the sum over the leaves below it of an array with a row for each leaf."""
+        sums = np.zeros((len(self.link), *of_leaves.shape[1:]))
+        sums[self.is_leaf] = of_leaves
+        trees.sum_up(self.nodes, sums.reshape(len(sums), -1))
+        return sums
+
+    def leaf_values(self) -> np.ndarray:
+        """(n_leaves, n_columns), for a forest of one tree."""
+        links = self.link[self.is_leaf]
+        values, pure = np.zeros((len(links), self.values.shape[1])), links < 0
+        values[~pure] = self.values[links[~pure]]
+        values[pure, ~links[pure]] = 1.0
+        return values
+
+    def node_values(self) -> np.ndarray:
+        """(n_nodes, n_columns), for a forest of one tree: the weighted mean of the leaves below each node."""
+        leaves = self.leaf_values()
+        values = self.node_sums(leaves * self.leaf_weight[:, None]) / self.node_sums(self.leaf_weight)[:, None]
+        values[self.is_leaf] = leaves
+        return values
+
+    def decreases(self, criterion: int) -> np.ndarray:
+        """For a forest of one tree, how much each node's split lowers the weighted impurity, summed over columns."""
+        depth = int(trees.node_depths(self.nodes).max())
+        return trees.split_decreases(self.nodes, self.node_sums(self.leaf_weight), self.values, criterion, depth)
+
+
+def likeliest(values: Array, n_classes: Sequence[int]) -> Array:
+    """Each output's class with the highest value, (n_rows, n_outputs). The first wins a tie."""
+    xp, starts = array_module(values), np.cumsum([0, *n_classes]).tolist()
+    if len(values) == 0:
+        return xp.empty((0, len(n_classes)), np.int64)
+    return xp.stack([values[:, start:end].argmax(axis=1) for start, end in itertools.pairwise(starts)], axis=1)
+
+
+def join(parts: list[Forest]) -> Forest:
+    """One forest of all the trees. Empties `parts` as it copies them, so that they do not take memory twice."""
+    if len(parts) == 1:
+        return parts.pop()
+    xp, shared = array_module(parts[0].link), {"category_starts": parts[0].category_starts}
+    for name in ("node_starts", "value_starts"):
+        sizes = [xp.zeros(1, np.int64)] + [xp.diff(getattr(part, name)) for part in parts]
+        shared[name] = xp.cumsum(xp.concatenate(sizes))
+    joined = {
+        name: xp.empty((sum(len(getattr(part, name)) for part in parts), *array.shape[1:]), array.dtype)
+        for name, array in parts[0].arrays().items()
+        if name not in shared
+    }
+    ends = {name: len(array) for name, array in joined.items()}
+    while parts:
+        part = parts.pop()
+        for name, array in joined.items():
+            piece = getattr(part, name)
+            array[ends[name] - len(piece) : ends[name]] = piece
+            ends[name] -= len(piece)
+    return Forest(**joined, **shared)

@@ -1,0 +1,160 @@
+"""Check y and the weights, and put them in the form that kernels read."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+from sklearn.exceptions import DataConversionWarning
+from sklearn.utils import compute_class_weight, compute_sample_weight
+
+from ..devices import Device, array_module, to_host
+from ..kernels.rules.layout import Array
+
+
+class Targets(NamedTuple):
+    """`columns` is (n_outputs, n_rows): float64 numbers, or each label's int32 index in its output's classes."""
+
+    columns: Array
+    classes: list[np.ndarray]  # empty for a regressor
+
+
+def _as_array(values: Any) -> Array:
+    if hasattr(values, "__cuda_array_interface__") or getattr(values, "__dlpack_device__", lambda: (1,))()[0] == 2:
+        import cupy
+
+        return cupy.asarray(values) if hasattr(values, "__cuda_array_interface__") else cupy.from_dlpack(values)
+    if np.ma.is_masked(values):
+        return values.astype(object).filled(np.nan)
+    array = np.asarray(values)
+    if array.dtype.kind in "US" and isinstance(values, (list, tuple)):  # NumPy would spell a NaN among strings "nan"
+        _refuse_gaps(np.asarray(values, object))
+    return array
+
+
+def _refuse_gaps(y: Array) -> None:
+    xp = array_module(y)
+    if y.dtype.kind == "O":
+        gaps = {type(v).__name__ for v in set(y.ravel().tolist()) if not isinstance(v, str) and _is_gap(v)}
+    else:
+        gaps = y.dtype.kind in "fmM" and bool(xp.isnan(y).any())  # type: ignore[assignment]
+    if gaps:
+        raise ValueError("Input y contains NaN or missing values. Drop the rows that have no target.")
+    if y.dtype.kind == "f" and xp.isinf(y).any():
+        raise ValueError("Input y contains infinity. Drop those rows, or give them a finite target.")
+
+
+def _is_gap(value: Any) -> bool:
+    return value is None or ((value != value) is not np.False_ and (value != value) is not False)
+
+
+def _columns(y: Any, n_rows: int) -> Array:
+    if y is None:
+        raise ValueError("This estimator requires y to be passed, but the target y is None.")
+    if sparse.issparse(y):
+        raise ValueError("A sparse y is not supported. Pass y.toarray().")
+    y = _as_array(y)
+    if y.dtype.kind == "c":
+        raise ValueError("Complex data not supported. Pass the real and imaginary parts as separate outputs.")
+    if y.ndim not in (1, 2) or y.size == 0:
+        raise ValueError(f"y should be a 1d array, or have a column for each output, but its shape is {y.shape}.")
+    if len(y) != n_rows:
+        raise ValueError(f"X and y have inconsistent numbers of samples: [{n_rows}, {len(y)}].")
+    if y.shape[1:] == (1,):
+        message = "A column-vector y was passed when a 1d array was expected. Pass y.ravel()."
+        warnings.warn(message, DataConversionWarning, stacklevel=5)
+    _refuse_gaps(y)
+    return y.reshape(n_rows, -1).T
+
+
+def number_targets(y: Any, n_rows: int, device: Device) -> Targets:
+    columns = _columns(y, n_rows)
+    if columns.dtype.kind not in "biuf":
+        try:
+            columns = columns.astype(np.float64)
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"A regressor needs numbers in y ({error}). For labels use a classifier.") from None
+        _refuse_gaps(columns)
+    return Targets(device.xp.ascontiguousarray(device.put(columns), np.float64), [])
+
+
+def _index_labels(labels: Array, device: Device) -> tuple[np.ndarray, Array]:
+    if labels.dtype.kind == "O":
+        items = labels.tolist()
+        try:
+            index = {label: i for i, label in enumerate(sorted(set(items)))}
+        except TypeError:
+            raise ValueError("Unknown label type: y mixes text and numbers. Convert all labels to one type.") from None
+        return np.array(list(index), object), device.put(np.fromiter(map(index.get, items), np.int32, len(items)))
+    if labels.dtype.kind in "biuf":
+        labels = device.put(labels)
+    xp = array_module(labels)
+    classes = xp.unique(labels)
+    return to_host(classes), device.put(xp.searchsorted(classes, labels).astype(np.int32))
+
+
+def class_targets(y: Any, n_rows: int, device: Device, known: list[np.ndarray] | None = None) -> Targets:
+    """`known` are the classes of the trees that a warm start keeps."""
+    classes, columns = [], []
+    for output, labels in enumerate(_columns(y, n_rows)):
+        found, indices = _index_labels(labels, device)
+        if found.dtype.kind in "fO" and any(isinstance(c, float) and not c.is_integer() for c in found.tolist()):
+            raise ValueError(
+                "Unknown label type: continuous. y has fractions: use a regressor, or turn y into classes."
+            )
+        if known and output < len(known):
+            if new := set(found.tolist()) - set(known[output].tolist()):
+                raise ValueError(f"warm_start cannot add the class {new.pop()!r}. Fit afresh with warm_start=False.")
+            found, indices = known[output], device.put(np.searchsorted(known[output], found).astype(np.int32))[indices]
+        classes.append(found)
+        columns.append(indices)
+    return Targets(device.xp.stack(columns), classes)
+
+
+def check_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
+    if sample_weight is None:
+        return None
+    weights = np.array(to_host(_as_array(sample_weight)), np.float64)
+    if weights.ndim == 0:
+        weights = np.full(n_rows, weights)
+    if weights.shape != (n_rows,):
+        raise ValueError(f"sample_weight.shape == {weights.shape}, expected {(n_rows,)}: one weight for each row.")
+    if not (np.isfinite(weights).all() and weights.min() >= 0):
+        raise ValueError("sample_weight holds a NaN, an infinite or a negative value. Weights must be 0 or more.")
+    return weights
+
+
+def with_class_weights(weights: np.ndarray | None, targets: Targets, class_weight: Any) -> np.ndarray:
+    """The rows' weights times their classes', with scikit-learn's meaning of `class_weight`."""
+    columns, factors = to_host(targets.columns), 1.0
+    if not isinstance(class_weight, str):
+        labels = np.stack([classes[column] for classes, column in zip(targets.classes, columns, strict=True)], axis=1)
+        single = len(columns) == 1 and isinstance(class_weight, list) and len(class_weight) == 1
+        factors = compute_sample_weight(class_weight[0] if single else class_weight, labels)
+    else:
+        for column in columns:
+            present, index = np.unique(column, return_inverse=True)
+            with np.errstate(divide="ignore"):
+                balanced = compute_class_weight("balanced", classes=present, y=column, sample_weight=weights)
+            factors = factors * np.where(np.isfinite(balanced), balanced, 0.0)[index]
+    return check_weights(factors if weights is None else factors * weights, columns.shape[1])  # type: ignore[return-value]
+
+
+def power_of_two(magnitude: float) -> float:
+    """A power of two near `magnitude`. Dividing by it is exact."""
+    return math.ldexp(1.0, max(math.frexp(magnitude)[1] - 1, -1000)) if magnitude > 0 else 1.0
+
+
+def kernel_targets(targets: Targets, two_classes_as_one: bool) -> tuple[Array, float]:
+    """`Entries.targets` for all rows, and the factor that gives them their unit back."""
+    xp, columns = array_module(targets.columns), targets.columns
+    if not targets.classes:
+        scale = power_of_two(float(xp.abs(columns).max()))
+        return columns / scale + 0.0, scale
+    if len(columns) > 1:
+        flags = [column == xp.arange(len(c))[:, None] for column, c in zip(columns, targets.classes, strict=True)]
+        return xp.concatenate(flags).astype(np.float32), 1.0
+    return columns.astype(np.float32) if two_classes_as_one and len(targets.classes[0]) == 2 else columns, 1.0

@@ -1,0 +1,99 @@
+"""Decorators that hand functions to Numba."""
+
+import functools
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numba
+from numba.core import codegen, compiler, types
+from numba.core.registry import cpu_target
+from numba.core.typing import templates
+from numba.extending import lower_builtin
+
+Compiled = Callable[..., Any]
+
+_SOURCES = sorted(Path(__file__).resolve().parent.rglob("*.py"))
+_DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()[:12]
+# Kernels allocate nothing, so they need no reference counts; division by zero is IEEE's.
+_OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+RULES: list[Compiled] = []  # offered to the CUDA compiler when that is imported
+
+
+def expire_with_sources(function: Compiled) -> Compiled:
+    """Tie a kernel's disk cache to all of this folder: Numba watches only the file that defines it."""
+    function.__qualname__ += f"_{_DIGEST}"
+    return function
+
+
+def cpu_kernel(function: Compiled) -> Compiled:
+    """A loop that Python calls."""
+    return numba.njit(cache=True, nogil=True, **_OPTIONS)(expire_with_sources(function))
+
+
+def host_kernel(function: Compiled) -> Compiled:
+    """A loop that Python calls and that may allocate: for work on finished trees, whichever device grew them."""
+    return numba.njit(cache=True, nogil=True, error_model="numpy")(expire_with_sources(function))
+
+
+class _UnbuiltLibrary(codegen.JITCodeLibrary):
+    """Code that is only ever inlined. Numba would optimise and assemble it again at each level of calls."""
+
+    def _optimize_final_module(self) -> None:
+        """Left to the kernel that inlines it."""
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+
+@functools.cache
+def _compile_step(function: Compiled, kinds: tuple[Any, ...]) -> Any:
+    flags = compiler.Flags()
+    flags.nrt, flags.error_model, flags.forceinline = False, "numpy", True
+    flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
+    typing, target = cpu_target.typing_context, cpu_target.target_context
+    library = _UnbuiltLibrary(target.codegen(), function.__name__)
+    return compiler.compile_extra(typing, target, function, kinds, None, flags, {}, library)
+
+
+def _register_step(name: Compiled, choose: Callable[..., Compiled]) -> Compiled:
+    """Make calls of `name` in CPU kernels run the function that `choose` picks for the argument types."""
+
+    class Template(templates.AbstractTemplate):
+        key = name
+        metadata: ClassVar = {"target": "cpu"}
+
+        def generic(self, args: Any, keywords: Any) -> Any:
+            kinds = tuple(map(types.unliteral, args))
+            return _compile_step(choose(*kinds), kinds).signature
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        step = _compile_step(choose(*signature.args), signature.args)
+        context.add_linking_libs([step.library])
+        return context.call_internal(builder, step.fndesc, signature, args)
+
+    templates.infer_global(name, types.Function(Template))
+    lower_builtin(name, types.VarArg(types.Any))(lower)
+    return name
+
+
+def cpu_step(function: Compiled) -> Compiled:
+    """A part of a CPU kernel, inlined into it. It compiles in a fraction of the time that `register_jitable` takes."""
+    return _register_step(function, lambda *kinds: function)
+
+
+def by_targets(for_labels: Compiled, for_channels: Compiled) -> Compiled:
+    """A step that is one of two, by the `targets` of its first argument. Only that one is compiled."""
+
+    def choose(context: Any, *rest: Any) -> Compiled:
+        return for_labels if context[context.fields.index("targets")].dtype == types.int32 else for_channels
+
+    return _register_step(for_labels, choose)
+
+
+def rule(function: Compiled) -> Compiled:
+    """A function that kernels of both devices call."""
+    RULES.append(function)
+    return cpu_step(function)

@@ -1,0 +1,80 @@
+"""Walk a node's features in its random order, and fetch their codes."""
+
+from typing import Any, NamedTuple
+
+from ..compiler import cpu_step
+from ..rules.layout import MISSING, Number
+from ..rules.nodes import Node, wants_candidate
+from ..rules.primitives import LANES, i64, where
+from ..rules.random import feature_walk
+from .context import Context, Source
+from .simd import at, store
+
+_CHUNK_ROWS = 256  # their cache lines stay in L1 from one feature to the next
+
+
+class Walk(NamedTuple):
+    position: Any
+    slot: Any  # in the tree's order
+    step: Any
+
+
+@cpu_step
+def start_walk(c: Context, node: Node) -> Walk:
+    slot, step = feature_walk(node.key, c.source.prime)
+    return Walk(0, i64(slot), i64(step))
+
+
+@cpu_step
+def pick_features(c: Context, node: Node, walk: Walk, n_found: Number, first: Number, room: Number) -> tuple[Walk, int]:
+    """Fill `picked` from `first` with features that are candidates unless constant. Returns where they end."""
+    position, slot, end, known = walk.position, walk.slot, i64(first), c.scratch.constant_in
+    while end < room and position < c.source.prime and wants_candidate(c.limits, n_found + end - first, position):
+        feature = c.source.order[slot]
+        index = 2 * max(feature, 0)
+        c.scratch.picked[end] = feature
+        end += (feature >= 0) & ((node.start < known[index]) | (node.end > known[index + 1]))
+        position, slot = position + 1, slot + walk.step
+        slot -= where(slot >= c.source.prime, c.source.prime, 0)
+    return Walk(position, slot, walk.step), end
+
+
+@cpu_step
+def note_constant(c: Context, node: Node, feature: Number) -> None:
+    """Spare the node's descendants from testing this feature again."""
+    c.scratch.constant_in[2 * feature], c.scratch.constant_in[2 * feature + 1] = node.start, node.end
+
+
+@cpu_step
+def rank_levels(source: Source, feature: Number, codes: Any, n_rows: Number, step: Number) -> None:
+    """If the feature is a category, replace its levels by their ranks in this tree."""
+    if source.has_categories and source.category_starts[feature] >= 0:
+        ranks = at(source.ranks, source.category_starts[feature])
+        for i in range(0, n_rows * step, step):
+            if codes[i] != MISSING:
+                codes[i] = ranks[codes[i]]
+
+
+@cpu_step
+def gather_stride(n_rows: Number) -> Number:
+    return (n_rows + 2 * LANES - 1) & -LANES
+
+
+@cpu_step
+def gather(c: Context, node: Node, n_picked: Number) -> None:
+    """Copy the picked features' codes to `gathered`, each padded with its first code."""
+    source, s, n_rows, rows = c.source, c.scratch, i64(node.end - node.start), at(c.rows, node.start)
+    stride, dense = gather_stride(n_rows), n_rows >= source.dense_rows
+    row_step = 1 if dense else source.n_features
+    chunk = n_rows if dense else _CHUNK_ROWS
+    for first in range(0, n_rows, chunk):
+        end = min(first + chunk, n_rows)
+        for slot in range(n_picked):
+            feature, codes = s.picked[slot], at(s.gathered, slot * stride)
+            column = at(source.by_column, feature * source.n_table_rows) if dense else at(source.by_row, feature)
+            for i in range(first, end):
+                codes[i] = column[rows[i] * row_step]
+    for slot in range(n_picked):
+        codes = at(s.gathered, slot * stride)
+        rank_levels(source, s.picked[slot], codes, n_rows, 1)
+        store(codes, n_rows, codes[0])

@@ -1,0 +1,135 @@
+"""From values to codes, from codes to a node's bins, and from a cut back to a threshold.
+
+bin:    0         1         2 ... count + 1      count + 2
+      missing | below low | low ......... high | above high
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..compiler import rule
+from .layout import MISSING, Array, Features, Number
+from .primitives import i32, i64, mul, where
+from .random import uniform
+
+TINY_ROWS = 32  # nodes up to this size try every code, with no histogram
+FIRST_BIN = 2
+MAX_BINS = 256
+MAX_ZOOMS = 2  # enough to take any range of codes down to single ones
+
+
+class Bins(NamedTuple):
+    """A window of codes, cut into `count` bins."""
+
+    low: Any
+    high: Any
+    count: Any
+    scale: Any  # bins per code, times 2**16
+
+
+@rule
+def lay_bins(low: Number, high: Number, n_rows: Number) -> Bins:
+    """Small nodes get few bins, since a scan costs as much for an empty bin as for a row."""
+    span = np.uint32(high - low + 1)
+    count = np.uint32(min(span, (64 if n_rows <= 256 else 128 if n_rows <= 2048 else MAX_BINS) - 3))
+    return Bins(i32(low), i32(high), i32(count), i32(np.uint32(count << 16) // span))
+
+
+@rule
+def single_bin(low: Number, cut: Number) -> Bins:
+    return Bins(i32(low), i32(cut), i32(1), i32(0))
+
+
+@rule
+def bin_of(bins: Bins, code: Number) -> Number:
+    inside = i32((i32((code - bins.low) * bins.scale) >> 16) + FIRST_BIN)
+    above = where(code == MISSING, i32(0), bins.count + FIRST_BIN)
+    return where(code > bins.high, above, where(code < bins.low, i32(1), inside))
+
+
+@rule
+def last_code(bins: Bins, index: Number) -> Number:
+    """The highest code in a bin."""
+    n_bins = i32(index - FIRST_BIN + 1)
+    if n_bins >= bins.count:
+        return where(n_bins > bins.count, i32(MISSING - 1), bins.high)
+    n_codes = np.uint32((n_bins << 16) + bins.scale - 1) // np.uint32(max(bins.scale, 1))
+    return min(i32(bins.low + i32(n_codes) - 1), bins.high)
+
+
+@rule
+def can_zoom(bins: Bins) -> Number:
+    return (bins.scale > 0) & (bins.scale < 1 << 16)
+
+
+@rule
+def crowd_weight(node_weight: Number, n_rows: Number) -> Number:
+    """A bin heavier than this gets a histogram of its own. Among few rows, chance alone fills an eighth."""
+    return node_weight >> where(n_rows <= 256, 2, 3)
+
+
+@rule
+def zoom(bins: Bins, index: Number, n_rows: Number) -> Bins:
+    """Bins for the codes of one bin."""
+    return lay_bins(last_code(bins, index - 1) + 1, last_code(bins, index), n_rows)
+
+
+@rule
+def between(low: Number, high: Number, fraction: Number) -> Number:
+    """A float64 in [low, high), safe from overflow."""
+    point = mul(low, 1.0 - fraction) + mul(high, fraction)
+    return where((point >= low) & (point < high), point, low)
+
+
+@rule
+def code_near(levels: Array, start: Number, low: Number, high: Number, fraction: Number) -> Number:
+    """A code in [low, high) after which lies about `fraction` of the way from one's value to the other's."""
+    least, most = levels[start + low], levels[start + high]
+    point, slack = between(least, most, fraction), mul(most, 1 / 32) - mul(least, 1 / 32)
+    first, last = i64(low), i64(high - 1)
+    code = first + i64(mul(fraction, high - low))  # near enough at once where levels are evenly spread
+    while first < last:
+        if levels[start + code] - slack > point:
+            last = code - 1
+        elif levels[start + code + 1] + slack <= point:
+            first = code + 1
+        else:
+            return code
+        code = (first + last) >> 1
+    return first
+
+
+@rule
+def random_cut(levels: Array, start: Number, low: Number, high: Number, key: Number, feature: Number) -> Number:
+    """The one cut that an extra-tree tries. Counters 0 and 1 of a node's key belong to its children."""
+    if low >= high:
+        return i32(low)
+    return i32(code_near(levels, start, low, high, uniform(key, feature + 2)))
+
+
+@rule
+def threshold_of(features: Features, feature: Number, low: Number, high: Number, fraction: Number) -> Number:
+    """A threshold between the highest code on the left and the lowest on the right.
+
+    Where codes stand for several values it lies on a border of codes, so that values and codes route alike.
+    """
+    if high == MISSING:
+        return np.inf
+    levels, start = features.levels, features.starts[feature]
+    if features.exact[feature]:
+        return between(levels[start + low], levels[start + high], fraction)
+    code = start + code_near(levels, start, low, high, fraction)
+    return between(levels[code], levels[code + 1], 0.5)
+
+
+@rule
+def widen_range(low: Number, high: Number, code: Number) -> tuple[Number, Number]:
+    """Take a code into a range that starts as (MISSING, -1). Missing values stay out of it."""
+    return min(low, code), max(high, where(code == MISSING, i32(-1), code))
+
+
+@rule
+def varies(low: Number, high: Number, has_missing: Number) -> Number:
+    """Whether a feature can split a node. One value and missing ones can."""
+    return (low < high) | ((low == high) & has_missing)

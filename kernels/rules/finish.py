@@ -1,0 +1,138 @@
+"""From slots and partitioned rows to nodes and leaf values.
+
+A team shares a leaf's rows: one thread, or the lanes of a warp. The `team_` functions join its members'
+results; on the CPU a team is one thread. Sums are of whole float64 numbers, hence exact in any order.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..compiler import cpu_step, rule
+from .bins import threshold_of
+from .gain import power_below
+from .layout import MISSING, Array, Entries, Leaves, Nodes, Number, Work
+from .primitives import f32, f64, has_dtype, i32, i64, mul
+from .random import THRESHOLDS, derive, last_not_above, uniform
+
+MIXED = 0  # the link of a leaf that has no row of values yet
+
+
+class Team(NamedTuple):
+    member: Any
+    size: Any
+
+
+class LeafWork(NamedTuple):
+    entries: Entries
+    bounds: Array  # int64 (n_leaves + 1,): positions
+    links: Array  # int32 (n_leaves,): the row of `values`, or ~class
+    leaves: Leaves
+    values: Array  # float64 (n_values, n_channels), zeroed
+    target_scale: float  # gives targets their original unit
+
+
+@cpu_step
+def team_max(team: Team, value: Number) -> Number:
+    return value
+
+
+@cpu_step
+def team_sum(team: Team, value: Number) -> Number:
+    """Also waits for the members' writes."""
+    return value
+
+
+@cpu_step
+def team_add(values: Array, row: Number, column: Number, amount: Number) -> None:
+    values[row, column] += amount
+
+
+@rule
+def write_split(work: Work, bounds: Array, leaf_at: Array, leaf: Number, nodes: Nodes) -> None:
+    """Write the split at which `leaf` starts. A node's number is twice the splits to its left, plus its left turns."""
+    middle, trees = bounds[leaf], work.trees
+    tree = last_not_above(trees.bounds, 0, len(trees.keys), middle)
+    if middle == trees.bounds[tree]:
+        return
+    records = work.slots.records
+    feature, codes, first_leaf = records[middle, 0] >> 1, records[middle, 1], leaf_at[records[middle, 2]]
+    node = 2 * i64(first_leaf) - tree + records[middle, 3]
+    fraction = 0.5
+    if work.limits.random_cuts:
+        root = 2 * i64(leaf_at[trees.bounds[tree]]) - tree
+        fraction = uniform(derive(trees.keys[tree], THRESHOLDS), node - root)
+    nodes.feature[node] = feature
+    nodes.threshold[node] = threshold_of(work.features, feature, (codes >> 16) & MISSING, codes & MISSING, fraction)
+    nodes.missing_left[node] = records[middle, 0] & 1
+    nodes.link[node] = 2 * (leaf - first_leaf)
+
+
+@rule
+def _extremes(values: Array, start: Number, end: Number, team: Team) -> tuple[Number, Number]:
+    low = high = f64(values[start])
+    for position in range(start + team.member, end, team.size):
+        low, high = min(low, f64(values[position])), max(high, f64(values[position]))
+    return -team_max(team, -low), team_max(team, high)
+
+
+@rule
+def mark_pure(work: LeafWork, leaf: Number, team: Team) -> None:
+    """Link a leaf of one class to that class."""
+    low, high = _extremes(work.entries.targets[0], work.bounds[leaf], work.bounds[leaf + 1], team)
+    if team.member == 0:
+        work.links[leaf] = ~i32(low) if low == high else MIXED
+
+
+@rule
+def _whole(x: Number) -> Number:
+    return f64(i64(x + 0.5))
+
+
+@rule
+def _average_channel(work: LeafWork, leaf: Number, channel: Number, unit: Number, weight: Number, team: Team) -> Number:
+    """Write a channel's mean, exactly if its rows agree. Returns its variance."""
+    start, end, targets = work.bounds[leaf], work.bounds[leaf + 1], work.entries.targets[channel]
+    low, high = _extremes(targets, start, end, team)
+    first = second = 0.0
+    if low < high:
+        for position in range(start + team.member, end, team.size):
+            fraction = (targets[position] - low) / (high - low)
+            amount = mul(_whole(mul(unit, work.entries.weights[position])), fraction)
+            first, second = first + _whole(amount), second + _whole(mul(amount, fraction))
+        first, second = team_sum(team, first) / weight, team_sum(team, second) / weight
+    if team.member == 0:
+        work.values[work.links[leaf], channel] = mul(low + mul(first, high - low), work.target_scale)
+    return mul(max(second - mul(first, first), 0.0), mul(high - low, high - low))
+
+
+@rule
+def _share_classes(work: LeafWork, leaf: Number, unit: Number, weight: Number, team: Team) -> None:
+    row, entries = work.links[leaf], work.entries
+    for position in range(work.bounds[leaf] + team.member, work.bounds[leaf + 1], team.size):
+        team_add(work.values, row, i32(entries.targets[0, position]), _whole(mul(unit, entries.weights[position])))
+    team_sum(team, 0.0)
+    for channel in range(team.member, work.values.shape[1], team.size):
+        work.values[row, channel] /= weight
+
+
+@rule
+def describe_leaf(work: LeafWork, leaf: Number, team: Team) -> None:
+    """Write a leaf's size, weight and values."""
+    start, end, entries = work.bounds[leaf], work.bounds[leaf + 1], work.entries
+    most = mul(_extremes(entries.weights, start, end, team)[1], end - start)
+    unit = power_below(most, 52)
+    weight = variance = 0.0
+    for position in range(start + team.member, end, team.size):
+        weight += _whole(mul(unit, entries.weights[position]))
+    weight = team_sum(team, weight)
+    if work.links[leaf] >= 0:
+        if has_dtype(entries.targets, np.int32):
+            _share_classes(work, leaf, unit, weight, team)
+        else:
+            for channel in range(len(entries.targets)):
+                variance += _average_channel(work, leaf, channel, unit, weight, team)
+    if team.member == 0:
+        work.leaves.n_rows[leaf], work.leaves.weight[leaf] = end - start, f32(weight / unit)
+        if len(work.leaves.deviation) > 0:
+            work.leaves.deviation[leaf] = f32(mul(np.sqrt(variance / len(entries.targets)), work.target_scale))
