@@ -22,6 +22,7 @@ from ..progress import tree_progress
 from ..tables import Schema, Table, prediction_table, training_table
 from ..training.batch import Grower
 from ..training.encoding import encode_table
+from ..training.fingerprint import with_targets
 from ..training.plan import Plan, make_plan
 from ..training.scheduler import grow_forest
 from ..training.targets import Targets, check_weights
@@ -43,6 +44,7 @@ class BaseForest(ExportMixin, InsightMixin, MultiOutputMixin, Parameters):
     n_outputs_: int
     _classes: list[np.ndarray]  # for each output; empty for a regressor
     _criterion: int
+    _fingerprint: int
     _draws: list[voting.Draws]
 
     def _targets(self, y: Any, n_rows: int, device: Device, known: list[np.ndarray] | None) -> Targets:
@@ -119,6 +121,7 @@ class BaseForest(ExportMixin, InsightMixin, MultiOutputMixin, Parameters):
         forest = join([part.host for part in parts] if len(parts) > 1 else parts)
         state = self._describe(forest, table.schema, targets.classes, len(targets.columns))
         state |= {"device_": device.name, "_criterion": int(plan.limits.criterion), "_draws": draws}
+        state["_fingerprint"] = with_targets(coded.encoding.checksum, targets)
         if self.oob_score:
             votes = voting.out_of_bag_votes(self._voting_forest(forest, targets.classes), coded, draws, device)
             state["oob_score_"] = self._score_out_of_bag(to_host(votes), targets)

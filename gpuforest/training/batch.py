@@ -45,7 +45,7 @@ class Grower:
     def __init__(self, plan: Plan, coded: Coded, device: Device) -> None:
         self.plan, self.coded, self.device = plan, coded, device
         self.targets, self.sampling = device.put(plan.targets), put_sampling(plan.sampling, device)
-        self.features = Features(*coded.encoding, device.put(plan.category_starts), device.put(plan.directions))
+        self.features = Features(*coded.encoding[:3], device.put(plan.category_starts), device.put(plan.directions))
 
     def trees_at_once(self, n_trees: int) -> int:
         return self.device.trees_at_once(n_trees, self.plan.entries_per_tree, self.targets, self.plan.limits)

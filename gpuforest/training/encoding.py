@@ -17,6 +17,7 @@ from ..kernels.rules.layout import MISSING, Array
 from ..kernels.rules.primitives import LANES
 from ..kernels.rules.random import derive
 from ..tables import Schema, Table
+from .fingerprint import checksum
 
 _MOST_SAMPLED = 60_000  # chance adds a few hundred, and extremes 2,048: this leaves room below 2**16
 _SAMPLED_CELLS = 1 << 22
@@ -28,6 +29,7 @@ class Encoding(NamedTuple):
     levels: Array
     starts: Array
     exact: Array
+    checksum: int  # of the table, for its fingerprint
 
 
 class Sketch(NamedTuple):
@@ -35,6 +37,7 @@ class Sketch(NamedTuple):
 
     samples: list[Array]
     extremes: Array
+    checksum: int
 
 
 class Coded(NamedTuple):
@@ -83,25 +86,28 @@ def sketch_chunk(chunk: Array, start: int, used: Array | None, n_used: int, sche
     xp, size = array_module(chunk), _sample_size(chunk.shape[1])
     refuse_infinity(chunk, schema)
     rows = xp.arange(start, start + len(chunk), dtype=np.uint64)
-    if used is not None:
-        chunk, rows = chunk[used], rows[used]
     values = xp.array(chunk.T, order="C")
+    total = checksum(values, start)
+    if used is not None:
+        values, rows = xp.ascontiguousarray(values[:, used]), rows[used]
     if n_used <= size or len(rows) == 0:
-        return Sketch([values], values[:, :0])
+        return Sketch([values], values[:, :0], total)
     sample = values[:, derive(np.uint64(0), rows) < np.uint64(size * 2**64 // n_used)]
-    return Sketch([sample], _extremes(values))
+    return Sketch([sample], _extremes(values), total)
 
 
 def merge_sketches(sketches: Iterable[Sketch]) -> Sketch:
     samples: list[Array] = []
     extremes: list[Array] = []
+    total = 0
     for sketch in sketches:
+        total += sketch.checksum
         samples += sketch.samples
         extremes.append(sketch.extremes)
         if len(extremes) == 16 and sketch.extremes.size:
             extremes = [_extremes(array_module(sketch.extremes).concatenate(extremes, axis=1))]
     merged = array_module(extremes[0]).concatenate(extremes, axis=1)
-    return Sketch(samples, _extremes(merged) if merged.size else merged)
+    return Sketch(samples, _extremes(merged) if merged.size else merged, total)
 
 
 def choose_levels(sketch: Sketch, schema: Schema) -> Encoding:
@@ -120,7 +126,7 @@ def choose_levels(sketch: Sketch, schema: Schema) -> Encoding:
             pieces += [levels[ends[i] : ends[i + 1]], xp.arange(n_levels + 1, dtype=np.float64)]
         levels = xp.concatenate([*pieces, levels[ends[-2] :]])
         counts[categories] = xp.asarray(schema.n_levels[categories] + 1)
-    return Encoding(levels, xp.concatenate([xp.zeros(1, np.int64), xp.cumsum(counts)]), exact)
+    return Encoding(levels, xp.concatenate([xp.zeros(1, np.int64), xp.cumsum(counts)]), exact, sketch.checksum)
 
 
 def round_down(values: Array, dtype: np.dtype) -> Array:
