@@ -1,6 +1,7 @@
 """Random forests for very large tables: the same forest, bit for bit, on GPU and CPU."""
 
 from .estimators import ExtraTreesClassifier, ExtraTreesRegressor, RandomForestClassifier, RandomForestRegressor
+from .storage import load
 
 __version__ = "0.1.0"
-__all__ = ["ExtraTreesClassifier", "ExtraTreesRegressor", "RandomForestClassifier", "RandomForestRegressor"]
+__all__ = ["ExtraTreesClassifier", "ExtraTreesRegressor", "RandomForestClassifier", "RandomForestRegressor", "load"]

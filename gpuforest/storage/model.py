@@ -1,0 +1,161 @@
+"""An estimator as plain data, and back. Nothing that a file says is trusted."""
+
+from __future__ import annotations
+
+import math
+import os
+import warnings
+from typing import Any, get_args
+
+import numpy as np
+
+from ..estimators import ExtraTreesClassifier, ExtraTreesRegressor, RandomForestClassifier, RandomForestRegressor
+from ..kernels.rules.layout import Sampling
+from ..kernels.rules.random import BLOCK_ROWS
+from ..tables.schema import MAX_LEVELS, Column, Kind, Level, Schema
+from ..training.plan import CRITERIA, MAX_ROWS
+from ..voting import Draws
+from .atomic import FilePath
+from .container import ModelFileError, read_verified, require, unpack, write_file
+from .trees import checked, pack_forest, unpack_forest, within
+from .values import decode, encode
+
+_ESTIMATORS = {
+    cls.__name__: cls
+    for cls in (ExtraTreesClassifier, ExtraTreesRegressor, RandomForestClassifier, RandomForestRegressor)
+}
+# What odd data raises, in our checks or in the libraries that build values from it.
+_FAULTS = (ArithmeticError, AttributeError, LookupError, OSError, RecursionError, TypeError, ValueError)
+
+
+def ordinary_class(model: Any) -> Any:
+    """The one of the four estimators that the model is, or derives from."""
+    return next(cls for cls in type(model).__mro__ if cls in _ESTIMATORS.values())
+
+
+def _parameter(name: str, value: Any) -> Any:
+    if name == "oob_score" and callable(value):
+        warnings.warn("A model file holds no code: oob_score is saved as True, beside its result.", stacklevel=5)
+        return True
+    if name == "random_state" and isinstance(value, np.random.RandomState):
+        warnings.warn("A RandomState is saved as None, beside the seed that the forest drew from it.", stacklevel=5)
+        return None
+    if hasattr(value, "__array__") and not isinstance(value, np.generic):  # a pandas Index, say
+        return np.asarray(value)
+    return value
+
+
+def _pack(model: Any) -> dict[str, Any]:
+    cls, state, parameters = ordinary_class(model), vars(model), {}
+    for name in cls._get_param_names():
+        parameters[name] = _parameter(name, getattr(model, name))
+    return {
+        "estimator": cls.__name__,
+        "parameters": parameters,
+        "columns": [[name, kind, list(levels)] for name, kind, levels in model.schema_.columns],
+        "named": model.schema_.named,
+        "classes": model._classes,
+        "n_outputs": model.n_outputs_,
+        "criterion": model._criterion,
+        "device": model.device_,
+        "forest": pack_forest(model.forest_),
+        "draws": [[int(d.seed), len(d.numbers), *map(int, d.sampling[:2]), *d.sampling[2:]] for d in model._draws],
+        "out_of_bag": [model.oob_score_, state[cls._oob_attribute]] if "oob_score_" in state else None,
+        "quantiles": state.get("_quantile_data"),
+    }
+
+
+def _is_count(value: Any, least: int, most: int) -> bool:
+    return type(value) is int and least <= value <= most
+
+
+def _schema(columns: list[Any], named: bool) -> Schema:
+    schema = Schema(tuple(Column(name, kind, tuple(levels)) for name, kind, levels in _listed(columns)), bool(named))
+    require(0 < len(set(schema.names)) == len(columns), "its columns lack distinct names")
+    for name, kind, levels in schema.columns:
+        require(type(name) is str and kind in get_args(Kind), "a column has no name or kind")
+        plain = set(map(type, levels)) <= set(get_args(Level)) and len(set(levels)) == len(levels)
+        require(plain and len(levels) <= (MAX_LEVELS if kind == "category" else 0), f"column {name!r} has bad levels")
+    return schema
+
+
+def _listed(items: Any) -> list[list[Any]]:
+    """Rows of values. A range could stand for more of them than memory holds."""
+    require(type(items) is list and all(type(row) is list for row in items), "a table is not a list of lists")
+    require(not any(isinstance(value, range) for row in items for value in row), "a table holds a range")
+    return items
+
+
+def _sampling(n_rows: int, n_draws: int, shares: Any, odds: Any, weights: Any) -> Sampling:
+    require(_is_count(n_rows, 1, MAX_ROWS) and _is_count(n_draws, 0, MAX_ROWS), "rows or draws are out of range")
+    checked(shares, "block_shares", np.float64, math.ceil(n_rows / BLOCK_ROWS) + 1)
+    require(shares[0] == 0 and shares[-1] == 1 and (shares[1:] >= shares[:-1]).all(), "block_shares does not rise to 1")
+    if len(checked(odds, "odds", np.int64, None)):
+        require(len(odds) == n_rows + 1 and odds[0] == 0 and (odds[1:] >= odds[:-1]).all(), "odds do not fit the rows")
+    require(len(checked(weights, "weights", np.float32, None)) in (0, n_rows), "weights do not fit the rows")
+    return Sampling(n_rows, n_draws, shares, odds, within(weights, "weights", 0, np.finfo(np.float32).max))
+
+
+def _draws(fits: list[Any], n_trees: int) -> list[Draws]:
+    draws, first = [], 0
+    for seed, count, *sampling in _listed(fits):
+        require(_is_count(seed, 0, 2**64 - 1) and _is_count(count, 1, n_trees), "a seed or a count is out of range")
+        draws.append(Draws(seed, range(first, first + count), _sampling(*sampling)))
+        first += count
+    require(first == n_trees, "its draws do not match its trees")
+    return draws
+
+
+def _out_of_bag(model: Any, score: Any, votes: Any) -> dict[str, Any]:
+    classes, n_outputs = model._classes, model.n_outputs_
+    shape = [max(map(len, classes))] * bool(classes) + [n_outputs] * (n_outputs > 1)
+    checked(votes, model._oob_attribute, np.float64, model._draws[0].sampling.n_rows, *shape)
+    return {"oob_score_": score, model._oob_attribute: votes}
+
+
+def _restore(data: dict[str, Any]) -> Any:
+    model = _ESTIMATORS[data["estimator"]](**data["parameters"])
+    classes, n_outputs, schema = data["classes"], data["n_outputs"], _schema(data["columns"], data["named"])
+    require(_is_count(n_outputs, 1, MAX_ROWS), "its number of outputs is out of range")
+    require(type(classes) is list and len(classes) == n_outputs * hasattr(model, "predict_proba"), "classes are amiss")
+    n_classes = [len(checked(known, "classes", np.generic, None)) for known in classes]
+    require(all(n_classes), "an output has no classes")
+    require(type(data["criterion"]) is int and data["criterion"] in CRITERIA.values(), "its criterion is unknown")
+    require(type(data["device"]) is str, "its device has no name")
+    forest = unpack_forest(data["forest"], schema, n_classes, n_outputs)
+    state = model._describe(forest, schema, classes, n_outputs)
+    state |= {"device_": data["device"], "_criterion": data["criterion"]}
+    model._replace_state(state | {"_draws": _draws(data["draws"], forest.n_trees)})
+    if data["out_of_bag"] is not None:
+        vars(model).update(_out_of_bag(model, *data["out_of_bag"]))
+    if data["quantiles"] is not None:
+        from ..insight.quantiles import check
+
+        require(not classes, "a classifier has quantiles")
+        require(all(isinstance(array, np.ndarray) for array in data["quantiles"].values()), "quantiles are not arrays")
+        check(data["quantiles"], forest)
+        model._quantile_data = data["quantiles"]
+    return model
+
+
+def save(model: Any, path: FilePath) -> None:
+    """Write a fitted model. An earlier file is replaced only by a whole one that passes the checks of `load`."""
+    model._check_fitted()
+    data, arrays = _pack(model), list[np.ndarray]()
+    _restore(data)
+    write_file(path, {name: encode(value, arrays) for name, value in data.items()}, arrays)
+
+
+def load(path: FilePath) -> Any:
+    """The estimator that `model.save(path)` wrote. Raises `ModelFileError`, a ValueError, for any other file."""
+    header, blocks = read_verified(path)
+    try:
+        document, arrays = unpack(header, blocks)
+        unused = dict(enumerate(arrays))
+        return _restore({name: decode(value, unused) for name, value in document.items()})
+    except _FAULTS as error:
+        fault = str(error) if type(error) is ValueError else repr(error)
+        raise ModelFileError(
+            f"{os.fspath(path)!r} is not a valid model: {fault}. If a newer gpuforest saved it, upgrade; "
+            "otherwise save the model again."
+        ) from error
