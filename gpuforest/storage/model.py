@@ -58,6 +58,7 @@ def _pack(model: Any) -> dict[str, Any]:
         "n_outputs": model.n_outputs_,
         "criterion": model._criterion,
         "device": model.device_,
+        "fingerprint": int(model._fingerprint) if "_fingerprint" in state else None,
         "forest": pack_forest(model.forest_),
         "draws": [[int(d.seed), len(d.numbers), *map(int, d.sampling[:2]), *d.sampling[2:]] for d in model._draws],
         "out_of_bag": [model.oob_score_, state[cls._oob_attribute]] if "oob_score_" in state else None,
@@ -126,6 +127,9 @@ def _restore(data: dict[str, Any]) -> Any:
     state = model._describe(forest, schema, classes, n_outputs)
     state |= {"device_": data["device"], "_criterion": data["criterion"]}
     model._replace_state(state | {"_draws": _draws(data["draws"], forest.n_trees)})
+    if data["fingerprint"] is not None:
+        require(type(data["fingerprint"]) is int, "its fingerprint is not a number")
+        model._fingerprint = data["fingerprint"]
     if data["out_of_bag"] is not None:
         vars(model).update(_out_of_bag(model, *data["out_of_bag"]))
     if data["quantiles"] is not None:
