@@ -112,6 +112,8 @@ CURED = {
     "thousands spaces": (grouped("\u202f", ","), "'price'"),
     "stray word": (CSV.replace(",,", ",oops,", 1), "'price'.*data row 4 has 'oops'"),
     "short years": (FRAME.to_csv(index=False, date_format="%d/%m/%y"), "'day'"),
+    "month names": (FRAME.to_csv(index=False, date_format="%d-%b-%y"), "'day'"),
+    "weekdays": (FRAME.to_csv(index=False, date_format="%a %b %d %H:%M:%S %Y"), "'day'"),
     "latin-1": (CSV.encode("latin-1"), "not utf-8"),
     "whole numbers with points": (
         FRAME.assign(count=[f"{n:,}".replace(",", ".") for n in FRAME["count"]]).to_csv(
@@ -259,7 +261,10 @@ def test_prediction_keeps_the_types_of_training(save):
     schema = training_table(trained, ["code", "id", "n"]).schema
     table = prediction_data(save(f"ID,n,extra,size,code\n{2**60 + 1},2.0,x,,007\n6,9,y,?,7\n5,,z,,NA\n"), schema)
     assert_array_equal(rows(table), [[0, np.nan, 2, 1], [3, np.nan, 3, 3], [2, np.nan, 0, np.nan]])
-    assert [batch.to_pydict() for batch in table.other_columns(["code"])] == [{"code": ["007", "7", "NA"]}]
+    assert [batch.to_pydict() for batch in table.other_columns(["code"], 2)] == [
+        {"code": ["007", "7"]},
+        {"code": ["NA"]},
+    ]
     assert "'size' should hold numbers" in str(refusal(prediction_data, save("code,size,id,n\na,big,1,1\n"), schema))
     assert "no column 'size'" in str(refusal(prediction_data, save("code,id,n\na,1,1\n"), schema))
 

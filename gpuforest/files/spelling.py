@@ -26,11 +26,11 @@ QUANTITY = r"[-+]?(\p{Sc}|[A-Z]{3} )? ?[-+(]?\d[\d.,\pZ'’]*\)? ?\D{0,8}"  # no
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 DATE = (
     rf"(?i)(\pL+,? )?(\d{{1,4}}[-/.]\d\d?[-/.]\d{{1,4}}|\d\d?/\d{{4}}|(\d\d?\w*[-/. ]*)?{_MONTH}[-/., ]*\d{{2,4}}"
-    rf"|{_MONTH}\.? \d\d?\w*,? \d{{4}})([ T,].*)?|\d\d?:\d\d.{{0,12}}"
+    rf"|{_MONTH}\.? \d\d?\w*,? ([\d:]+ )?\d{{4}})([ T,].*)?|\d\d?:\d\d.{{0,12}}"
 )
 
 _TIMES = ("", " %H:%M:%S", " %H:%M", " %H:%M:%S.%f", "T%H:%M:%S", " %I:%M:%S %p", " %I:%M %p")
-_NAMED_MONTHS = ("%d %b %Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y", "%d-%b-%Y")
+_NAMED_MONTHS = ("%d %b %Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y", "%d-%b-%Y", "%b-%Y", "%b %Y", "%B %Y")
 
 
 def literal(text: object) -> str:

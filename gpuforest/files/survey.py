@@ -7,6 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ..tables.schema import Kind
+from .cures import date_cures, number_cures
 from .options import Cure, FileError
 from .scan import RawColumn, Scan
 from .spelling import DATE, GAPS, NUMERAL, QUANTITY, READINGS, TEXT_GAPS, literal, literals
@@ -197,7 +198,7 @@ class Survey:
 
     def _ambiguous_date(self, column: RawColumn) -> FileError:
         cell, clause = self._find(column, "as_day_first(x) <> as_month_first(x)")
-        return FileError(f"Column {column.name!r} is ambiguous: {clause}", *_date_cures(cell))
+        return FileError(f"Column {column.name!r} is ambiguous: {clause}", *date_cures(cell))
 
     def _misfit(self, column: RawColumn, kind: Kind, tally: Tally) -> FileError:
         name = column.name
@@ -209,7 +210,7 @@ class Survey:
             cell, clause = self._find(column, f"{best}(x) IS NULL")
             holds = "should hold" if self.expected.get(name) else "holds mostly"
             problem = f"{holds} {_PLURALS[kind]}, but {clause} Correct the file, or say what is meant."
-            cures = _date_cures(cell) if kind == "datetime" else _number_cures(cell)
+            cures = date_cures(cell) if kind == "datetime" else number_cures(cell)
             is_stray = tally.distinct["all"] - tally.distinct[best] <= _FEW_VALUES
             if is_stray and not cures and not re.fullmatch(r"[^<>\w]?\d[\d\W]*", cell):
                 cures = [Cure("If that cell means no value", {"missing": [cell]})]
@@ -217,29 +218,3 @@ class Survey:
             cures += [Cure("If it is a category", {"categorical_features": [name]})]
             cures += [Cure("To leave it out", {"drop": [name]})]
         return FileError(f"Column {name!r} {problem}", *cures)
-
-
-def _number_cures(cell: str) -> list[Cure]:
-    """The marks under which the cell is a number."""
-    cures = []
-    for thousands, decimal in ((None, ","), (",", "."), (".", ","), (" ", "."), (" ", ","), ("'", ".")):
-        whole = rf"\d{{1,3}}({re.escape(thousands)}\d{{3}})+" if thousands else r"\d*"
-        if re.fullmatch(rf"[-+]?{whole}({re.escape(decimal)}\d+)?", re.sub(r"\s", " ", cell)):
-            plain = re.sub(r"\s", "", cell).replace(thousands or " ", "").replace(decimal, ".")
-            marks = {"decimal": decimal} | ({"thousands": thousands} if thousands else {})
-            cures.append(Cure(f"If it means {plain} with {decimal!r} as the decimal mark", marks))
-    return cures
-
-
-def _date_cures(cell: str) -> list[Cure]:
-    """The formats under which the cell is a date."""
-    if match := re.match(r"\d\d?([-/.])\d\d?\1(\d{4}|\d\d)\b", cell):
-        year = "%Y" if len(match[2]) == 4 else "%y"
-        orders = {"day": ("%d", "%m", year), "month": ("%m", "%d", year)}
-        orders |= {"year": (year, "%m", "%d")} if year == "%y" else {}
-        return [
-            Cure(f"If the {part} is first", {"date_format": match[1].join(order)}) for part, order in orders.items()
-        ]
-    if re.search(r"\d", cell):
-        return [Cure("To name its format, in strptime's codes such as these", {"date_format": "%d-%b-%y"})]
-    return []

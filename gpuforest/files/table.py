@@ -62,10 +62,19 @@ class FileTable(Table):
         assert self._kept is not None
         return self._kept[rows]
 
-    def other_columns(self, names: Sequence[str]) -> Iterator[Any]:
-        """Arrow batches of any columns of the files, unconverted, for the same rows."""
-        sql = select([self.scan.find(name).sql for name in names], self.where)
-        return (batch.rename_columns(list(names)) for batch in self.scan.batches(sql, batch_rows(len(names))))
+    def other_columns(self, names: Sequence[str], max_rows: int) -> Iterator[Any]:
+        """Any columns of the files, unconverted, as Arrow tables with the rows of `chunks(max_rows)`."""
+        import pyarrow
+
+        held: list = []
+        for batch in self.scan.batches(select([self.scan.find(name).sql for name in names], self.where), max_rows):
+            rows = pyarrow.Table.from_batches([*held, batch.rename_columns(list(names))])
+            if len(rows) >= max_rows:
+                yield rows[:max_rows]
+                rows = rows[max_rows:]
+            held = rows.to_batches()
+        if sum(map(len, held)):
+            yield pyarrow.Table.from_batches(held)
 
     def _blocks(self) -> Iterator[np.ndarray]:
         sql = select([field.sql for field in self.fields], self.where)
