@@ -1,0 +1,20 @@
+"""Loading a model for a command, and keeping a command from writing over its input."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from ..devices import choose_device
+from ..storage import load
+from .flags import DeviceFlags
+
+
+def load_model(path: Path, hardware: DeviceFlags) -> Any:
+    """The saved model, set to run on this machine's hardware whatever it was trained on."""
+    choose_device(hardware.device, hardware.n_jobs)  # prediction alone would fall back to the CPU
+    return load(path).set_params(device=hardware.device, n_jobs=hardware.n_jobs, verbose=0)
+
+
+def check_not_input(output: Path, inputs: Iterable[Path]) -> None:
+    if output.exists() and any(output.samefile(path) for path in inputs):
+        raise ValueError(f"{output} is also an input, and would be lost. Choose another output path.")

@@ -1,0 +1,83 @@
+"""`gpuforest predict`."""
+
+import copy
+import itertools
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import typer
+from rich.console import Console
+from rich.progress import track
+from sklearn.base import is_classifier
+
+from ..files import FileTable, prediction_data
+from ..storage import check_writable
+from ..tables import ArrayTable
+from .command import Report
+from .display import working
+from .flags import Data, DeviceFlags, Model, ReaderFlags
+from .models import check_not_input, load_model
+from .writers import output_format, write_tables
+
+_CHUNK_CELLS, _CHUNK_ROWS = 2**23, 2**18
+
+
+def predict(
+    model_path: Model,
+    data: Data,
+    output: Annotated[Path, typer.Option("--output", "-o", help="A .csv, .tsv or .parquet file to write.")],
+    hardware: DeviceFlags,
+    reader: ReaderFlags,
+    keep: Annotated[list[str] | None, typer.Option(metavar="COLUMN", help="Copy a column of DATA. Repeatable.")] = None,
+    probabilities: Annotated[bool, typer.Option("--probabilities", help="Add each class's probability.")] = False,
+    votes: Annotated[bool, typer.Option("--votes", help="Add each class's votes, or each tree's number.")] = False,
+) -> Report:
+    """Write a prediction for every row of a table, in order."""
+    output_format(output)
+    check_writable(output)
+    model = load_model(model_path, hardware)
+    if probabilities and not is_classifier(model):
+        raise ValueError("--probabilities needs a classifier, but this model is a regressor.")
+    if (probabilities or votes) and model.n_outputs_ > 1:
+        raise ValueError("--probabilities and --votes need a model with one output.")
+    with working(f"Reading {data}"):
+        table = prediction_data(data, model.schema_, **reader.given())
+    check_not_input(output, [model_path, *table.scan.files.paths])
+    kept = list(dict.fromkeys(table.scan.find(name).name for name in keep or ()))
+    write_tables(_results(model, table, kept, probabilities, votes), output)
+    return Report({"output": str(output), "n_rows": table.n_rows}, [f"Wrote {table.n_rows:,} rows to {output}."])
+
+
+def _results(model: Any, table: FileTable, kept: list[str], probabilities: bool, votes: bool) -> Iterator[Any]:
+    """The output, an Arrow table at a time."""
+    import pyarrow
+
+    width = model.n_features_in_ + np.sum(getattr(model, "n_classes_", 0)) + votes * model.n_estimators
+    n_rows = int(np.clip(_CHUNK_CELLS // width, 1, _CHUNK_ROWS))
+    copies = table.other_columns(kept, n_rows) if kept else itertools.repeat(pyarrow.table({}))
+    console, n_chunks = Console(stderr=True), -(-table.n_rows // n_rows)
+    for chunk in track(table.chunks(n_rows), "Predicting", n_chunks, console=console, disable=not console.is_terminal):
+        rows, copied = ArrayTable(chunk, table.schema), next(copies)
+        columns = _predictions(model, rows, probabilities) | (_votes(model, rows) if votes else {})
+        if clashes := columns.keys() & set(kept):
+            raise ValueError(f"Cannot keep column {min(clashes)!r}, as the output has its own of that name.")
+        yield pyarrow.table(dict(zip(kept, copied.columns, strict=True)) | columns)
+
+
+def _predictions(model: Any, rows: ArrayTable, probabilities: bool) -> dict[str, np.ndarray]:
+    if probabilities:
+        shares = model.predict_proba(rows)
+        by_class = {f"probability_{label}": column for label, column in zip(model.classes_, shares.T, strict=True)}
+        return {"prediction": model.classes_[shares.argmax(axis=1)], **by_class}
+    found = model.predict(rows)
+    return {"prediction": found} if found.ndim == 1 else {f"prediction_{i}": part for i, part in enumerate(found.T)}
+
+
+def _votes(model: Any, rows: ArrayTable) -> dict[str, np.ndarray]:
+    if not is_classifier(model):
+        return {f"tree_{number}": column for number, column in enumerate(model.predict_trees(rows).T)}
+    shares = copy.copy(model).set_params(voting="hard").predict_proba(rows)
+    counts = np.rint(shares * model.n_estimators).astype(np.int64)
+    return {f"votes_{label}": column for label, column in zip(model.classes_, counts.T, strict=True)}
