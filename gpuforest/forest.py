@@ -68,6 +68,11 @@ class Forest:
             return self.host
         return self._copies("cuda", device.put) if isinstance(self.link, np.ndarray) else self
 
+    @property
+    def on_gpu(self) -> bool:
+        """Whether it, or a copy, is there already."""
+        return "cuda" in vars(self) or not isinstance(self.link, np.ndarray)
+
     def _copies(self, place: str, move: Callable[[Array], Array]) -> Forest:
         if place not in vars(self):
             vars(self)[place] = self._moved(move)

@@ -8,17 +8,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .devices import Device, array_module, like
+from .devices import Device, array_module, like, to_host
 from .forest import Forest
 from .kernels.rules.layout import Array, Sampling
 from .kernels.rules.random import BLOCK_ROWS
-from .tables import Table
+from .tables import ArrayTable, Table
 from .training.batch import put_sampling
 from .training.encoding import Coded, decode, refuse_infinity
+from .training.placement import or_on_host, put_encoding, shrink_chunks
 from .training.plan import tree_keys
 
 _INLINE_VISITS = 20_000  # so few pairs of row and tree are done before a thread would start
 _RESULT_CELLS = 1 << 25
+_FEWEST_ROWS = 32
 
 
 class Draws(NamedTuple):
@@ -29,17 +31,35 @@ class Draws(NamedTuple):
     sampling: Sampling
 
 
-def map_chunks(function: Callable[[Array], Array], table: Table, n_trees: int, width: int, device: Device) -> Array:
-    """Stack `function` of each chunk, where the table is. It makes `width` numbers for each row."""
+def map_chunks(
+    function: Callable[[Array, Device], Array],
+    table: Table,
+    n_trees: int,
+    width: int,
+    device: Device,
+    n_jobs: int | None,
+) -> Array:
+    """Stack `function` of each chunk, where the table is. It makes `width` numbers for each row.
+
+    A chunk for which a GPU has no room goes to `n_jobs` threads.
+    """
 
     def run(chunk: Array) -> Array:
-        chunk = device.put(chunk)
-        refuse_infinity(chunk, table.schema)
-        return like(function(chunk), table.on_device)
+        def attempt(on: Device) -> Array:
+            if on is not device:
+                return map_chunks(function, ArrayTable(to_host(chunk), table.schema), n_trees, width, on, n_jobs)
+            rows = on.put(chunk)
+            refuse_infinity(rows, table.schema)
+            return like(function(rows, on), table.on_device)
+
+        result = or_on_host(attempt, device, n_jobs)
+        return device.put(result) if table.on_device and device.name == "cuda" else result
 
     if table.n_rows * n_trees <= _INLINE_VISITS:
         return run(next(table.chunks(table.n_rows)))
-    most = max(min(4 * device.chunk_cells // len(table.schema.columns), _RESULT_CELLS // width), 1)
+    shrink_chunks(device)
+    result_cells = _RESULT_CELLS if device.name == "cpu" else 4 * device.chunk_cells
+    most = max(min(4 * device.chunk_cells // len(table.schema.columns), result_cells // width), _FEWEST_ROWS)
     n_chunks = math.ceil(table.n_rows / most / device.n_workers) * device.n_workers
     results, start = None, 0
     for part in device.map(run, table.chunks(math.ceil(table.n_rows / n_chunks))):
@@ -50,29 +70,58 @@ def map_chunks(function: Callable[[Array], Array], table: Table, n_trees: int, w
     return results
 
 
+def _parts(forest: Forest, device: Device) -> Iterator[tuple[slice, Forest]]:
+    """Runs of trees in order, each of which the device can take. A forest that fits is one part, and stays there."""
+    if device.name == "cpu" or forest.on_gpu or forest.nbytes <= (room := device.free_bytes() // 2):
+        yield slice(None), forest
+        return
+    first, n_nodes = 0, len(forest.link) * room // forest.nbytes
+    while first < forest.n_trees:
+        end = max(int(np.searchsorted(forest.node_starts, forest.node_starts[first] + n_nodes, "right")) - 1, first + 1)
+        yield slice(first, end), forest.part(first, end)
+        first = end
+
+
+def _add_votes(forest: Forest, X: Array, drawn: Array, device: Device) -> Array:
+    sums = device.xp.zeros((len(X), forest.values.shape[1]))
+    for trees, part in _parts(forest, device):
+        device.vote(part.on(device).voters, X, drawn[trees], sums)
+    return sums
+
+
+def _side_by_side(function: Callable[[Forest], Array], forest: Forest, device: Device) -> Array:
+    """What `function` makes of the trees, which is an array with a column for each."""
+    results = [function(part.on(device)) for _, part in _parts(forest, device)]
+    return results[0] if len(results) == 1 else device.xp.concatenate(results, axis=1)
+
+
 def mean_votes(forest: Forest, X: Array, device: Device) -> Array:
     """The mean of the trees' values, (n_rows, n_columns)."""
-    sums = device.xp.zeros((len(X), forest.values.shape[1]))
-    device.vote(forest.on(device).voters, X, device.xp.empty((0, 0), np.int32), sums)
+    sums = _add_votes(forest, X, device.xp.empty((0, 0), np.int32), device)
     sums /= forest.n_trees
     return sums
 
 
 def find_leaves(forest: Forest, X: Array, device: Device) -> Array:
-    return device.find_leaves(forest.on(device).voters, X)
+    return _side_by_side(lambda part: device.find_leaves(part.voters, X), forest, device)
 
 
-def tree_values(forest: Forest, X: Array, device: Device, values: Array) -> Array:
-    """Each tree's answer, (n_rows, n_trees, ...), from what each row of the forest's values stands for.
+def tree_values(forest: Forest, X: Array, device: Device, answers: Callable[[Array], Array]) -> Array:
+    """Each tree's answer, (n_rows, n_trees, n_outputs), given what `answers` makes of rows of the forest's values.
 
     A leaf of one class answers with that class.
     """
-    xp, forest = device.xp, forest.on(device)
-    links = forest.link[forest.node_starts[:-1] + find_leaves(forest, X, device)]
-    if len(values) == 0:
-        return ~links[..., None]
-    answers = values[xp.where(links < 0, 0, forest.value_starts[:-1] + links)]
-    return xp.where(links[..., None] < 0, ~links[..., None], answers)
+
+    def answer(part: Forest) -> Array:
+        links = part.link[part.node_starts[:-1] + device.find_leaves(part.voters, X)]
+        mixed = links >= 0
+        found = answers(part.values[(part.value_starts[:-1] + links)[mixed]])
+        result = device.xp.empty((*links.shape, found.shape[1]), found.dtype)
+        result[...] = ~links[..., None]
+        result[mixed] = found
+        return result
+
+    return _side_by_side(answer, forest, device)
 
 
 def draw_counter(draws: Sequence[Draws], device: Device) -> Callable[[int, int], Array]:
@@ -86,23 +135,31 @@ def draw_counter(draws: Sequence[Draws], device: Device) -> Callable[[int, int],
     return count
 
 
-def _block_ranges(n_rows: int, width: int, device: Device) -> Iterator[slice]:
-    most = min(4 * device.chunk_cells // width, math.ceil(n_rows / device.n_workers))
+def block_ranges(rows: range, most: int) -> list[range]:
+    """Runs of whole blocks of rows, of about `most` each."""
     size = max(most // BLOCK_ROWS, 1) * BLOCK_ROWS
-    return (slice(start, min(start + size, n_rows)) for start in range(0, n_rows, size))
+    return [rows[start : start + size] for start in range(0, len(rows), size)]
 
 
-def out_of_bag_votes(forest: Forest, coded: Coded, draws: Sequence[Draws], device: Device) -> Array:
-    """For each training row, the mean value of the trees that did not draw it; NaN if all did."""
-    xp, count, (n_rows, n_features) = device.xp, draw_counter(draws, device), coded.codes.shape
-    means, voters = xp.zeros((n_rows, forest.values.shape[1])), forest.on(device).voters
+def out_of_bag_votes(
+    forest: Forest, coded: Coded, draws: Sequence[Draws], rows: range, device: Device, n_jobs: int | None
+) -> np.ndarray:
+    """For some blocks of training rows, the mean value of the trees that did not draw each; NaN if all did."""
+    means = np.empty((len(rows), forest.values.shape[1]))
 
-    def vote(rows: slice) -> None:
-        drawn = count(rows.start, rows.stop - rows.start)
-        device.vote(voters, decode(coded.encoding, coded.codes[rows]), drawn, means[rows])
-        n_votes = (drawn == 0).sum(axis=0)[:, None]
-        means[rows] /= xp.where(n_votes > 0, n_votes, np.nan)
+    def vote_on(on: Device) -> None:
+        count, encoding = draw_counter(draws, on), put_encoding(coded.encoding, on)
 
-    for _ in device.map(vote, _block_ranges(n_rows, 2 * n_features + forest.n_trees // 2, device)):
-        pass
+        def vote(run: range) -> None:
+            drawn = count(run.start, len(run))
+            sums = _add_votes(forest, decode(encoding, on.put(coded.codes[run.start : run.stop])), drawn, on)
+            n_votes = (drawn == 0).sum(axis=0)[:, None]
+            means[run.start - rows.start :][: len(run)] = to_host(sums / on.xp.where(n_votes > 0, n_votes, np.nan))
+
+        shrink_chunks(on)
+        width = 2 * coded.codes.shape[1] + forest.n_trees // 2 + means.shape[1]
+        for _ in on.map(vote, block_ranges(rows, min(4 * on.chunk_cells // width, len(rows) // on.n_workers))):
+            pass
+
+    or_on_host(vote_on, device, n_jobs)
     return means

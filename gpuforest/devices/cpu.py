@@ -53,6 +53,11 @@ class CpuDevice(Device):
         self.n_workers = count_threads(n_jobs)
         self._stop = np.zeros(1, np.bool_)  # running kernels watch it
 
+    @property
+    def stopped(self) -> bool:
+        """A call to `map` was abandoned, and what its threads still do is not wanted."""
+        return bool(self._stop[0])
+
     def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
         """Even one worker is a thread, so Ctrl-C reaches the caller. The pool ends with the call: forks are safe."""
         pool = ThreadPoolExecutor(self.n_workers, "gpuforest")

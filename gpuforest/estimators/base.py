@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import warnings
 from collections.abc import Callable
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 from scipy import sparse
@@ -20,15 +21,25 @@ from ..forest import Forest, join
 from ..kernels.rules.layout import Array
 from ..progress import tree_progress
 from ..tables import Schema, Table, prediction_table, training_table
-from ..training.batch import Grower
-from ..training.encoding import encode_table
-from ..training.fingerprint import with_targets
+from ..training import placement
 from ..training.plan import Plan, make_plan
-from ..training.scheduler import grow_forest
+from ..training.scheduler import Harvest, LocalTrainer, Trainer
 from ..training.targets import Targets, check_weights
 from .exports import ExportMixin
 from .insight import InsightMixin
 from .parameters import Parameters
+
+if TYPE_CHECKING:
+    from ..training.checkpoint import Checkpoint
+
+
+def _warn_of_unscored(votes: np.ndarray) -> None:
+    if n_unscored := np.count_nonzero(np.isnan(votes[:, 0])):
+        message = (
+            f"Some inputs do not have OOB scores: every tree drew {n_unscored:,} of the rows. "
+            "They are NaN, and left out of oob_score_. More trees would cover them."
+        )
+        warnings.warn(message, stacklevel=4)
 
 
 class BaseForest(ExportMixin, InsightMixin, MultiOutputMixin, Parameters):
@@ -59,26 +70,25 @@ class BaseForest(ExportMixin, InsightMixin, MultiOutputMixin, Parameters):
     def _shape_oob(self, votes: Array, targets: Targets) -> Array:
         raise NotImplementedError
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, checkpoint: Any = None) -> Self:
         """Grow the forest.
 
         X is an array, sparse matrix, data frame or device array, and may hold NaN. It may also be a path to Parquet
-        or CSV files; `y` and `sample_weight` then name columns.
+        or CSV files; `y` and `sample_weight` then name columns. `checkpoint` names a folder that keeps finished
+        trees, from which the same call goes on after an interruption.
         """
         self._check_parameters()
-        device = choose_device(self.device, self.n_jobs)
         warm = self.warm_start and self.__sklearn_is_fitted__()
         numbers = self._new_trees(self.forest_.n_trees if warm else 0)
-        table, y, sample_weight = self._training_input(X, y, sample_weight, warm)
-        targets = self._targets(y, table.n_rows, device, self._classes if warm else None)
-        seed = (
-            self._draws[0].seed if warm else int(check_random_state(self.random_state).randint(2**63, dtype=np.int64))
-        )
-        weights = check_weights(sample_weight, table.n_rows)
-        plan = make_plan(self.get_params(deep=False), self._random_cuts, seed, table.schema, targets, weights)
-        if warm:
-            self._check_warm_start(targets)
-        self._replace_state(self._train(table, targets, plan, numbers, device))
+        saved, random_state = None, self.random_state
+        if checkpoint is not None:
+            from ..training.checkpoint import Checkpoint
+
+            saved = Checkpoint(checkpoint)
+            random_state = saved.random_state if random_state is None else random_state
+        seed = self._draws[0].seed if warm else int(check_random_state(random_state).randint(2**63, dtype=np.int64))
+        with contextlib.closing(self._trainer(X, y, sample_weight, seed, numbers)) as trainer:
+            self._replace_state(self._train(trainer, numbers, saved))
         return self
 
     def _new_trees(self, n_kept: int) -> range:
@@ -103,30 +113,63 @@ class BaseForest(ExportMixin, InsightMixin, MultiOutputMixin, Parameters):
             raise ValueError("warm_start needs files with the same columns and levels as before. Pass a data frame.")
         return table, y, sample_weight
 
-    def _check_warm_start(self, targets: Targets) -> None:
-        n_outputs, n_rows = targets.columns.shape
+    def _plan(
+        self, schema: Schema, n_rows: int, y: Any, weights: Any, seed: int, known: Any, device: Device
+    ) -> tuple[Targets, Plan]:
+        """The targets go to a GPU if the codes can follow. `known` are the classes that a warm start keeps."""
+
+        def plan(on: Device) -> tuple[Targets, Plan]:
+            targets, checked = self._targets(y, n_rows, on, known), check_weights(weights, n_rows)
+            return targets, make_plan(self.get_params(deep=False), self._random_cuts, seed, schema, targets, checked)
+
+        home = device if placement.holds_table(device, n_rows, len(schema.columns)) else CpuDevice(1)
+        return placement.or_on_host(plan, home, 1)
+
+    def _trainer(self, X: Any, y: Any, sample_weight: Any, seed: int, numbers: range) -> Trainer:
+        device, warm = choose_device(self.device, self.n_jobs), numbers.start > 0
+        table, y, sample_weight = self._training_input(X, y, sample_weight, warm)
+        known = self._classes if warm else None
+        targets, plan = self._plan(table.schema, table.n_rows, y, sample_weight, seed, known, device)
+        del y, sample_weight  # those of a file are ours to free
+        if warm:
+            self._check_warm_start(len(targets.columns), table.n_rows)
+        coded = placement.encode(table, plan, len(numbers), device, self.n_jobs)
+        return LocalTrainer(table.schema, targets, plan, coded, device, self.n_jobs)
+
+    def _check_warm_start(self, n_outputs: int, n_rows: int) -> None:
         if n_outputs != self.n_outputs_:
             raise ValueError(f"y has {n_outputs} outputs, but the trees that warm_start keeps have {self.n_outputs_}.")
         if self.oob_score and any(d.sampling.n_rows != n_rows or not d.sampling.n_draws for d in self._draws):
             raise ValueError("oob_score needs all trees bootstrapped from the same rows. Set oob_score=False.")
 
-    def _train(self, table: Table, targets: Targets, plan: Plan, numbers: range, device: Device) -> dict[str, Any]:
+    def _grow(self, trainer: Trainer, numbers: range, saved: Checkpoint | None) -> Forest:
+        with tree_progress(len(numbers), self.verbose) as progress:
+            harvest = Harvest(trainer.plan, numbers, lambda part: progress(part.n_trees))
+            with saved.keeping(trainer, harvest) if saved else contextlib.nullcontext():
+                return trainer.grow(harvest)
+
+    def _train(self, trainer: Trainer, numbers: range, saved: Checkpoint | None) -> dict[str, Any]:
         """The fitted attributes."""
         parts, draws = ([self.forest_], self._draws) if numbers.start else ([], [])
-        coded = encode_table(table, plan.used, device)
+        fingerprint = trainer.fingerprint()
         if numbers:
-            with tree_progress(len(numbers), self.verbose) as progress:
-                parts.append(grow_forest(Grower(plan, coded, device), numbers, progress))
-            draws = [*draws, voting.Draws(plan.seed, numbers, plan.sampling)]
-        forest = join([part.host for part in parts] if len(parts) > 1 else parts)
-        state = self._describe(forest, table.schema, targets.classes, len(targets.columns))
-        state |= {"device_": device.name, "_criterion": int(plan.limits.criterion), "_draws": draws}
-        state["_fingerprint"] = with_targets(coded.encoding.checksum, targets)
+            parts.append(self._grow(trainer, numbers, saved))
+            draws = [*draws, voting.Draws(trainer.plan.seed, numbers, trainer.plan.sampling)]
+        forest, targets = join([part.host for part in parts] if len(parts) > 1 else parts), trainer.targets
+        state = self._describe(forest, trainer.schema, targets.classes, len(targets.columns))
+        state |= {"device_": trainer.device_name, "_criterion": int(trainer.plan.limits.criterion)}
+        state |= {"_draws": draws, "_fingerprint": fingerprint}
         if self.oob_score:
-            votes = voting.out_of_bag_votes(self._voting_forest(forest, targets.classes), coded, draws, device)
-            state["oob_score_"] = self._score_out_of_bag(to_host(votes), targets)
-            state[self._oob_attribute] = self._shape_oob(to_host(votes), targets)
+            votes, state["oob_score_"] = self._out_of_bag(trainer, self._voting_forest(forest, targets.classes), draws)
+            _warn_of_unscored(votes)
+            state[self._oob_attribute] = self._shape_oob(votes, targets)
         return state
+
+    def _out_of_bag(self, trainer: Any, forest: Forest, draws: list[voting.Draws]) -> tuple[np.ndarray, float]:
+        """The votes, and their score."""
+        rows = range(trainer.plan.sampling.n_rows)
+        votes = voting.out_of_bag_votes(forest, trainer.coded, draws, rows, trainer.device, self.n_jobs)
+        return votes, self._score_out_of_bag(votes, trainer.targets)
 
     def _describe(self, forest: Forest, schema: Schema, classes: list[np.ndarray], n_outputs: int) -> dict[str, Any]:
         state = {"forest_": forest, "schema_": schema, "n_features_in_": len(schema.columns)}
@@ -142,12 +185,6 @@ class BaseForest(ExportMixin, InsightMixin, MultiOutputMixin, Parameters):
 
     def _score_out_of_bag(self, votes: np.ndarray, targets: Targets) -> float:
         scored = ~np.isnan(votes[:, 0])
-        if not scored.all():
-            message = (
-                f"Some inputs do not have OOB scores: every tree drew {len(votes) - scored.sum():,} of the rows. "
-                "They are NaN, and left out of oob_score_. More trees would cover them."
-            )
-            warnings.warn(message, stacklevel=4)
         if not scored.any():
             return np.nan
         return self._score_votes(votes[scored], Targets(to_host(targets.columns)[:, scored], targets.classes))
@@ -188,7 +225,7 @@ class BaseForest(ExportMixin, InsightMixin, MultiOutputMixin, Parameters):
 
     def _map_rows(self, X: Any, function: Callable[[Array, Device], Array], width: int) -> Array:
         table, device = self._prediction_input(X)
-        return voting.map_chunks(lambda chunk: function(chunk, device), table, self.forest_.n_trees, width, device)
+        return voting.map_chunks(function, table, self.forest_.n_trees, width, device, self.n_jobs)
 
     def _votes(self, X: Any, then: Callable[[Array], Array] = lambda votes: votes) -> Array:
         """The trees' mean values for each row, or what `then` makes of each chunk of them."""
@@ -198,13 +235,10 @@ class BaseForest(ExportMixin, InsightMixin, MultiOutputMixin, Parameters):
 
     def _tree_answers(self, X: Any, answers: Callable[[Array], Array]) -> Array:
         """(n_rows, n_trees, n_outputs), given what `answers` makes of the rows of the forest's values."""
-
-        def answer(chunk: Array, device: Device) -> Array:
-            values = self._cached(f"answers on {device.name}", lambda: answers(self.forest_.on(device).values))
-            return voting.tree_values(self.forest_, chunk, device, values)
-
         self._check_fitted()
-        return self._map_rows(X, answer, 4 * self.forest_.n_trees * self.n_outputs_)
+        forest = self.forest_
+        width = forest.n_trees * (4 * self.n_outputs_ + forest.values.shape[1] * bool(len(forest.values)))
+        return self._map_rows(X, lambda chunk, on: voting.tree_values(forest, chunk, on, answers), width)
 
     def apply(self, X: Any) -> Array:
         """The leaf that each row reaches in each tree, (n_rows, n_trees), as a depth-first node number."""

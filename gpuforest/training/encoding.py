@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..devices import Device, array_module
+from ..devices import Device, array_module, to_host
 from ..kernels.rules.layout import MISSING, Array
 from ..kernels.rules.primitives import LANES
 from ..kernels.rules.random import derive
@@ -169,16 +169,16 @@ def numbered_chunks(table: Table, device: Device) -> Iterator[tuple[int, Array]]
     return zip(range(0, table.n_rows, n_rows), table.chunks(n_rows), strict=True)
 
 
-def learn_encoding(table: Table, used: np.ndarray | None, device: Device) -> Encoding:
-    """Rows that are not `used` claim no levels."""
-    n_used = table.n_rows if used is None else int(used.sum())
+def sketch_table(table: Table, used: np.ndarray | None, device: Device, first_row: int = 0, n_used: int = 0) -> Sketch:
+    """Rows that are not `used` claim no levels. The last two arguments place a partition in its whole table."""
+    n_used = n_used or (table.n_rows if used is None else int(used.sum()))
 
     def sketch(item: tuple[int, Array]) -> Sketch:
         start, chunk = item
         mask = None if used is None else device.put(used[start : start + len(chunk)])
-        return sketch_chunk(device.put(chunk), start, mask, n_used, table.schema)
+        return sketch_chunk(device.put(chunk), first_row + start, mask, n_used, table.schema)
 
-    return choose_levels(merge_sketches(device.map(sketch, numbered_chunks(table, device))), table.schema)
+    return merge_sketches(device.map(sketch, numbered_chunks(table, device)))
 
 
 def empty_coded(encoding: Encoding, n_rows: int, device: Device) -> Coded:
@@ -193,15 +193,9 @@ def fill_codes(coded: Coded, table: Table, device: Device) -> None:
     def fill(item: tuple[int, Array]) -> None:
         start, chunk = item
         codes = device.encode(device.put(chunk), borders, coded.encoding.starts)
-        coded.codes[start : start + len(chunk)] = codes
+        coded.codes[start : start + len(chunk)] = to_host(codes) if isinstance(coded.codes, np.ndarray) else codes
         if len(coded.columns):
             coded.columns[:, start : start + len(chunk)] = codes.T
 
     for _ in device.map(fill, numbered_chunks(table, device)):
         pass
-
-
-def encode_table(table: Table, used: np.ndarray | None, device: Device) -> Coded:
-    coded = empty_coded(learn_encoding(table, used, device), table.n_rows, device)
-    fill_codes(coded, table, device)
-    return coded

@@ -2,11 +2,92 @@
 
 from __future__ import annotations
 
+import dataclasses
+import hashlib
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from typing import Any
 
-from ..devices.cpu import host_free_bytes
+import numpy as np
+
+from ..devices import Device, to_host
+from ..devices.cpu import CpuDevice, host_free_bytes
 from ..forest import Forest, join
+from ..tables import Schema
+from . import memory
 from .batch import Grower
+from .encoding import Coded
+from .fingerprint import with_targets
+from .oversize import PartGrower
+from .placement import is_mapped, move_to_host, or_on_host
+from .plan import Plan
+from .targets import Targets
+
+
+class Harvest:
+    """The trees so far, in order. It refuses to go on once they show that the forest will not fit."""
+
+    def __init__(self, plan: Plan, numbers: range, *watchers: Callable[[Forest], None]) -> None:
+        self.plan, self.numbers, self.left, self.watchers = plan, numbers, numbers, list(watchers)
+        self.parts: list[Forest] = []
+        self.n_bytes, self.on_host, self._room = 0, False, host_free_bytes()
+
+    @property
+    def expected_bytes(self) -> int:
+        return self.n_bytes * len(self.numbers) // (len(self.numbers) - len(self.left))
+
+    def add(self, part: Forest) -> None:
+        if isinstance(part.link, np.ndarray):
+            self.spill()
+        self.parts.append(part.host if self.on_host else part)
+        self.left, self.n_bytes = self.left[part.n_trees :], self.n_bytes + part.nbytes
+        for watch in self.watchers:
+            watch(part)
+        if self.left and self.on_host and self.expected_bytes > self._room:
+            n_trees = len(self.numbers)
+            raise memory.refusal(self.plan, n_trees, f"{n_trees:,} trees", self.expected_bytes, self._room)
+
+    def spill(self) -> None:
+        """Keep all trees on the host from now on."""
+        if not self.on_host:
+            self.parts, self.on_host = [part.host for part in self.parts], True
+
+    def gather(self) -> Forest:
+        self.parts = [join(self.parts)]
+        return self.parts[0]
+
+
+class Trainer(ABC):
+    """Encoded training data. If its rows are on other machines, `plan` and `targets` come without any."""
+
+    schema: Schema
+    targets: Targets
+    plan: Plan
+    device_name: str
+
+    @abstractmethod
+    def fingerprint(self) -> int: ...
+
+    @abstractmethod
+    def digest(self) -> str:
+        """Of all that decides the trees."""
+
+    @abstractmethod
+    def grow(self, harvest: Harvest) -> Forest:
+        """Add the trees that are left, and return all."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Free the codes now, even if a traceback keeps this object."""
+
+
+def _pieces(value: Any) -> Iterator[Any]:
+    """The bytes of arrays and numbers in nested tuples, wherever they are."""
+    if isinstance(value, tuple):
+        for item in value:
+            yield from _pieces(item)
+    else:
+        yield np.ascontiguousarray(to_host(value)) if getattr(value, "ndim", 0) else f"{value};".encode()
 
 
 def _batches(grower: Grower, numbers: range, most: int) -> Iterator[range]:
@@ -16,35 +97,71 @@ def _batches(grower: Grower, numbers: range, most: int) -> Iterator[range]:
         numbers = numbers[size:]
 
 
-def _check_room(n_bytes: int, n_done: int, n_trees: int, room: int) -> None:
-    needed = n_bytes * n_trees // n_done
-    if needed > room:
-        raise MemoryError(
-            f"{n_trees:,} trees would take about {needed / 1e9:,.1f} GB, and {room / 1e9:,.1f} GB are free. About "
-            f"{room * n_done // n_bytes:,} would fit: lower n_estimators, max_samples or max_depth, or raise "
-            "min_samples_leaf."
+class LocalTrainer(Trainer):
+    """Grows trees in this process. Short of GPU memory it halves its batches, and then keeps the codes on the host."""
+
+    def __init__(
+        self, schema: Schema, targets: Targets, plan: Plan, coded: Coded, device: Device, n_jobs: int | None
+    ) -> None:
+        self.schema, self.targets, self.plan, self.coded = schema, targets, plan, coded
+        self.device, self.device_name, self.n_jobs = device, device.name, n_jobs
+
+    def fingerprint(self) -> int:
+        def add(on: Device) -> int:
+            return with_targets(
+                self.coded.encoding.checksum, self.targets if on is self.device else self.host_targets()
+            )
+
+        return or_on_host(add, self.device, 1)
+
+    def host_targets(self) -> Targets:
+        return self.targets._replace(columns=to_host(self.targets.columns))
+
+    def digest(self) -> str:
+        from .. import __version__
+
+        digest = hashlib.sha256()
+        for piece in _pieces((__version__, *vars(self.plan).values(), *self.coded.encoding[:3], self.fingerprint())):
+            digest.update(piece)
+        return digest.hexdigest()
+
+    def grow(self, harvest: Harvest) -> Forest:
+        most = len(harvest.left)
+        while not isinstance(self.coded.codes, np.ndarray):
+            try:
+                return self._grow_on_gpu(harvest, most)
+            except self.device.out_of_memory:
+                most = min(most, self._batch_size) // 2
+            if most == 0 and harvest.on_host:
+                self.coded = move_to_host(self.coded, self.plan)
+            harvest.spill()
+            most = max(most, 1)
+        grower = self._host_grower()
+        for part in grower.device.map(grower.grow, _batches(grower, harvest.left, len(harvest.left))):
+            harvest.add(part)
+        return harvest.gather()
+
+    def close(self) -> None:
+        del self.coded
+
+    def _grow_on_gpu(self, harvest: Harvest, most: int) -> Forest:
+        """The trees stay there while they leave it room to work, and to join them."""
+        self._batch_size = most
+        grower = Grower(self.plan, self.coded, self.device)
+        for numbers in _batches(grower, harvest.left, most):
+            self._batch_size = len(numbers)
+            harvest.add(grower.grow(numbers))
+            if numbers != harvest.numbers and 2 * harvest.expected_bytes > self.device.free_bytes() + harvest.n_bytes:
+                harvest.spill()
+        return harvest.gather()
+
+    def _host_grower(self) -> Grower:
+        """As many threads work as memory allows."""
+        self.targets = self.host_targets()
+        self.plan = plan = dataclasses.replace(self.plan, targets=to_host(self.plan.targets))
+        host = CpuDevice(memory.affordable_threads(plan, CpuDevice(self.n_jobs).n_workers, host_free_bytes()))
+        if self.device.name == "cuda":
+            return PartGrower(plan, self.coded, host, self.device)
+        return (
+            PartGrower(plan, self.coded, host, host) if is_mapped(self.coded.codes) else Grower(plan, self.coded, host)
         )
-
-
-def grow_forest(grower: Grower, numbers: range, progress: Callable[[int], None] = lambda n_trees: None) -> Forest:
-    """The trees with these numbers. They stay on a GPU while they leave it room to work."""
-    device, parts, host_room = grower.device, [], host_free_bytes()
-    n_done, n_bytes, most, spill = 0, 0, len(numbers), False
-    while n_done < len(numbers):
-        try:
-            for part in device.map(grower.grow, _batches(grower, numbers[n_done:], most)):
-                parts.append(part)
-                n_done, n_bytes = n_done + part.n_trees, n_bytes + part.nbytes
-                progress(part.n_trees)
-                if device.name == "cuda" and part.n_trees < len(numbers):  # joining needs the forest's size again
-                    spill = spill or 2 * n_bytes * len(numbers) // n_done > device.free_bytes() + n_bytes
-                if spill or device.name == "cpu":
-                    _check_room(n_bytes, n_done, len(numbers), host_room)
-                    parts = [part.host for part in parts] if spill else parts
-                del part
-        except device.out_of_memory as error:
-            most = min(most, grower.trees_at_once(len(numbers) - n_done))
-            if most == 1 and spill:
-                raise MemoryError(f"One tree does not fit the GPU ({error}). Lower max_samples.") from None
-            most, spill, parts = max(most // 2, 1), True, [part.host for part in parts]
-    return join(parts)

@@ -1,0 +1,151 @@
+"""Where the codes go: on the GPU, in memory, or in a temporary file. Each is tried in that order."""
+
+from __future__ import annotations
+
+import errno
+import mmap
+import os
+import shutil
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+import psutil
+
+from ..devices import Device, to_host
+from ..devices.cpu import CpuDevice, host_free_bytes
+from ..kernels.rules.primitives import LANES
+from ..tables import Table
+from . import memory
+from .encoding import Coded, Encoding, choose_levels, empty_coded, fill_codes, sketch_table
+from .plan import Plan
+
+Result = TypeVar("Result")
+
+MAPPED_BYTES = 1 << 30  # more codes than this are not worth memory if each tree reads few of them
+_FEW_ROWS = 1 / 12  # nodes with a smaller share of the rows never read `Coded.columns`
+_TARGET_BYTES = 32  # for each row, while a device prepares y
+
+
+def or_on_host(function: Callable[[Device], Result], device: Device, n_jobs: int | None) -> Result:
+    """`function` of the device, or of the CPU if that runs out of memory. Both give the same answer."""
+    try:
+        return function(device)
+    except device.out_of_memory:
+        pass  # leaving the handler frees what the attempt held
+    return function(CpuDevice(n_jobs))
+
+
+def shrink_chunks(device: Device) -> None:
+    """A GPU that is nearly full takes smaller chunks."""
+    if device.name == "cuda":
+        device.chunk_cells = max(min(device.chunk_cells, device.free_bytes() // 128), 1)
+
+
+def holds_table(device: Device, n_rows: int, n_features: int) -> bool:
+    """Whether a GPU has room for a table's codes and targets."""
+    return device.name == "cuda" and n_rows * (2 * n_features + _TARGET_BYTES) <= device.free_bytes()
+
+
+def put_encoding(encoding: Encoding, device: Device) -> Encoding:
+    return Encoding._make([*map(device.put, encoding[:3]), encoding.checksum])
+
+
+def _is_in_memory(folder: Path) -> bool:
+    mounts = [mount for mount in psutil.disk_partitions(all=True) if folder.is_relative_to(mount.mountpoint)]
+    return bool(mounts) and max(reversed(mounts), key=lambda mount: len(mount.mountpoint)).fstype in ("tmpfs", "ramfs")
+
+
+def _scratch_folder() -> Path:
+    """The temporary folder; but /var/tmp if that one is itself memory, and the user did not choose it."""
+    usual, spare = Path(tempfile.gettempdir()).resolve(), Path("/var/tmp")
+    return spare if "TMPDIR" not in os.environ and _is_in_memory(usual) and os.access(spare, os.W_OK) else usual
+
+
+def _map_file(n_bytes: int) -> mmap.mmap:
+    """A file without a name, which therefore goes with its process. Its blocks are reserved: a write cannot fail."""
+    folder = _scratch_folder()
+    if (free := shutil.disk_usage(folder).free) < n_bytes:
+        raise OSError(
+            errno.ENOSPC,
+            f"The encoded table takes {memory.in_words(n_bytes)}, which is too much for memory, and {folder} has "
+            f"{memory.in_words(free)} free. Set TMPDIR to a folder on a larger disk.",
+        )
+    with tempfile.TemporaryFile(dir=folder, prefix="gpuforest-") as file:
+        if hasattr(os, "posix_fallocate"):
+            os.posix_fallocate(file.fileno(), 0, n_bytes)
+        file.truncate(n_bytes)
+        return mmap.mmap(file.fileno(), n_bytes)
+
+
+def is_mapped(codes: np.ndarray) -> bool:
+    return isinstance(getattr(getattr(codes.base, "base", None), "obj", None), mmap.mmap)
+
+
+def _draws_few_rows(plan: Plan) -> bool:
+    return plan.entries_per_tree < _FEW_ROWS * plan.sampling.n_rows
+
+
+def _spare_bytes(plan: Plan) -> int:
+    """Memory for codes: half of what one growing tree leaves."""
+    return (host_free_bytes() - plan.entries_per_tree * memory.entry_bytes(plan)) // 2
+
+
+def wants_columns(plan: Plan, n_bytes: int) -> bool:
+    """Whether the transpose of `n_bytes` of codes would be read, and has room beside them."""
+    return not _draws_few_rows(plan) and 2 * n_bytes <= _spare_bytes(plan)
+
+
+def host_cells(plan: Plan) -> np.ndarray:
+    """Room on the host for the codes, flat, and for the LANES elements that follow them."""
+    n_cells = plan.sampling.n_rows * len(plan.directions) + LANES
+    if 2 * n_cells > _spare_bytes(plan) or (2 * n_cells > MAPPED_BYTES and _draws_few_rows(plan)):
+        try:
+            return np.frombuffer(_map_file(2 * n_cells), np.uint16)
+        except OSError:
+            if n_cells > _spare_bytes(plan):
+                raise
+    return np.empty(n_cells, np.uint16)
+
+
+def host_coded(encoding: Encoding, cells: np.ndarray, with_columns: bool = False) -> Coded:
+    codes = cells[:-LANES].reshape(-1, len(encoding.exact))
+    columns = np.empty((codes.shape[1] if with_columns else 0, len(codes)), np.uint16)
+    return Coded(put_encoding(encoding, CpuDevice(1)), codes, columns)
+
+
+def move_to_host(coded: Coded, plan: Plan) -> Coded:
+    moved = host_coded(coded.encoding, host_cells(plan))
+    for start in range(0, len(coded.codes), 1 << 20):
+        moved.codes[start : start + (1 << 20)] = to_host(coded.codes[start : start + (1 << 20)])
+    return moved
+
+
+def encode(table: Table, plan: Plan, n_trees: int, device: Device, n_jobs: int | None) -> Coded:
+    """The codes of a table, where there is room for them. A fit that cannot succeed is refused on the way."""
+
+    def learn(on: Device) -> Encoding:
+        sketch = sketch_table(table, plan.used, on)
+        encoding = choose_levels(sketch, table.schema)
+        memory.check_model(plan, n_trees, sketch, encoding, on, room)
+        return encoding
+
+    def fill(on: Device) -> Coded:
+        if resident and on is device:
+            coded = empty_coded(put_encoding(encoding, on), table.n_rows, on)
+        else:
+            kept = host_cells(plan) if cells is None else cells
+            coded = host_coded(encoding, kept, device.name == "cpu" and wants_columns(plan, kept.nbytes))
+        shrink_chunks(on)
+        fill_codes(coded._replace(encoding=put_encoding(coded.encoding, on)), table, on)
+        return coded
+
+    room, resident = host_free_bytes(), not isinstance(plan.targets, np.ndarray)
+    if not resident:
+        memory.check_one_tree(plan, n_trees, room)
+    cells = None if resident else host_cells(plan)  # ahead of the first pass, so that a lack of room shows at once
+    shrink_chunks(device)
+    encoding = or_on_host(learn, device, n_jobs)
+    return or_on_host(fill, device, n_jobs)

@@ -1,0 +1,94 @@
+"""A fit that was interrupted goes on from its checkpoint, and ends with the same forest."""
+
+import pytest
+from large_helpers import assert_same_forest, make_table
+from sklearn.base import clone
+
+from gpuforest import RandomForestClassifier, RandomForestRegressor
+from gpuforest.training import checkpoint
+from gpuforest.training.batch import Grower
+
+X, AMOUNTS, LABELS = make_table(2000)
+pytestmark = pytest.mark.filterwarnings("ignore:Some inputs do not have OOB")
+
+
+@pytest.fixture
+def grown(monkeypatch):
+    """The numbers of the trees that are grown, one at a time. Ctrl-C comes at the first try of tree 5."""
+    numbers, grow, fatal = [], Grower.grow, [5]
+
+    def counted(self, batch):
+        if batch.start in fatal:
+            fatal.clear()
+            raise KeyboardInterrupt
+        numbers.extend(batch)
+        return grow(self, batch)
+
+    monkeypatch.setattr(Grower, "grow", counted)
+    monkeypatch.setattr(Grower, "trees_at_once", lambda self, n_trees: 1)
+    return numbers
+
+
+def interrupt(model, y, folder):
+    with pytest.raises(KeyboardInterrupt):
+        clone(model).fit(X, y, checkpoint=folder)
+
+
+@pytest.mark.parametrize("seed", [None, 3])
+@pytest.mark.parametrize(
+    ("model", "y"),
+    [(RandomForestClassifier(6, categorical_features=[1]), LABELS), (RandomForestRegressor(6), AMOUNTS)],
+)
+def test_a_resumed_fit_grows_only_the_rest(model, y, seed, tmp_path, grown):
+    model = clone(model).set_params(random_state=seed, oob_score=True, device="cpu")
+    interrupt(model, y, tmp_path)
+    grown.clear()
+    model.set_params(n_estimators=8, n_jobs=1).fit(X, y, checkpoint=tmp_path)
+
+    assert grown == [5, 6, 7]
+    expected = clone(model).set_params(random_state=seed or checkpoint.Checkpoint(tmp_path).random_state)
+    assert_same_forest(model, expected.fit(X, y))
+    assert_same_forest(
+        model.set_params(n_estimators=2).fit(X, y, checkpoint=tmp_path), expected.set_params(n_estimators=2).fit(X, y)
+    )
+
+
+def test_a_damaged_file_is_grown_again(tmp_path, grown, monkeypatch):
+    monkeypatch.setattr(checkpoint, "SAVE_SECONDS", 0)
+    model = RandomForestClassifier(6, random_state=0, device="cpu", n_jobs=1)
+    interrupt(model, LABELS, tmp_path)
+    damaged = sorted(tmp_path.glob("trees-*"))[3]
+    damaged.write_bytes(damaged.read_bytes()[:-40])
+    grown.clear()
+
+    model.fit(X, LABELS, checkpoint=tmp_path)
+    assert grown == [3, 4, 5]
+    assert_same_forest(model, clone(model).fit(X, LABELS))
+
+
+@pytest.mark.parametrize(
+    ("params", "data"),
+    [
+        ({"random_state": 1}, (X, LABELS)),
+        ({"max_depth": 4}, (X, LABELS)),
+        ({}, (X[::-1], LABELS)),
+        ({}, (X.astype(float) * (1 + 1e-12), LABELS)),
+        ({}, (X, LABELS[::-1])),
+        ({}, (X, LABELS, 1 + LABELS)),
+    ],
+)
+def test_the_checkpoint_of_another_fit_is_refused_and_kept(params, data, tmp_path):
+    model = RandomForestClassifier(2, random_state=0, device="cpu").fit(X, LABELS, checkpoint=tmp_path)
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    with pytest.raises(ValueError, match="other data or parameters"):
+        model.set_params(**params).fit(*data, checkpoint=tmp_path)
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_other_files_are_left_alone(tmp_path):
+    (tmp_path / "notes.txt").write_text("mine")
+    with pytest.raises(NotADirectoryError, match="Name a folder"):
+        RandomForestClassifier(2).fit(X, LABELS, checkpoint=tmp_path / "notes.txt")
+    RandomForestClassifier(2, device="cpu").fit(X, LABELS, checkpoint=tmp_path)
+    checkpoint.Checkpoint(tmp_path).remove()
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
