@@ -11,10 +11,8 @@ from ..rules.bins import (
     bin_of,
     can_zoom,
     crowd_weight,
-    last_code,
-    lay_bins,
-    random_cut,
-    single_bin,
+    cut_code,
+    first_bins,
     varies,
     widen_range,
     zoom,
@@ -161,8 +159,7 @@ def _keep_better(split: Split, best: Best, bins: Bins, feature: Number, rank: Nu
     gain = largest(best.gain)
     cuts = where(best.gain == gain, best.cut, 2 * MISSING_LEFT)
     cut = smallest(cuts)
-    code = i32(last_code(bins, cut & MISSING) + (cut & MISSING_LEFT))
-    return Split(gain, rank, feature, code, lane(best.middle, first_set(cuts == cut)))
+    return Split(gain, rank, feature, cut_code(bins, cut), lane(best.middle, first_set(cuts == cut)))
 
 
 @cpu_step
@@ -184,10 +181,8 @@ def search_histograms(c: Context, node: Node, weighing: Weighing) -> tuple[Split
                 note_constant(c, node, feature)
                 continue
             n_found += 1
-            bins, crowded = lay_bins(low, high, n_rows), 1
-            if c.limits.random_cuts:
-                start = c.source.level_starts[feature]
-                bins = single_bin(low, random_cut(c.source.levels, start, low, high, node.key, feature))
+            start, crowded = c.source.level_starts[feature], 1
+            bins = first_bins(c.limits, c.source.levels, start, node, feature, low, high)
             while crowded:
                 best, crowded = _try_bins(c, weighing, codes, bins, has_missing, feature)
                 split = _keep_better(split, best, bins, feature, priority(node.key, feature))

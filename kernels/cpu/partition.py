@@ -8,8 +8,8 @@ from typing import Any
 
 from ..compiler import cpu_step
 from ..rules.layout import MISSING, Number
-from ..rules.nodes import Node, Parting, goes_left
-from ..rules.primitives import LANES, i32, i64, where
+from ..rules.nodes import Node, Parting, goes_left, widen_parting
+from ..rules.primitives import LANES, i32, i64
 from .context import Context
 from .simd import at, count_set, lane_numbers, largest, load, recast, smallest, spread, store, store_chosen
 
@@ -38,8 +38,8 @@ def partition(c: Context, node: Node, codes: Any, cut: Number) -> Parting:
     low, high, top = spread(i32(0)), spread(i32(MISSING)), spread(i32(0))
     for i in range(0, n_rows, LANES):
         code = i32(load(codes, i))
-        left = code <= (cut & MISSING)
-        low, high, top = where(left, max(low, code), low), where(left, high, min(high, code)), max(top, code)
+        low, high = widen_parting(low, high, code, cut)
+        top = max(top, code)
     n_left = _move(at(c.rows, node.start), recast(spare, c.rows), codes, cut, n_rows)
     _move(at(c.weights, node.start), recast(spare, c.weights), codes, cut, n_rows)
     for target in range(c.n_targets):

@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..compiler import rule
-from .layout import MISSING, Array, Features, Number
+from .layout import MISSING, Array, Features, Limits, Number
+from .nodes import MISSING_LEFT, Node
 from .primitives import i32, i64, mul, where
 from .random import uniform
 
 TINY_ROWS = 32  # nodes up to this size try every code, with no histogram
 FIRST_BIN = 2
 MAX_BINS = 256
-MAX_ZOOMS = 2  # enough to take any range of codes down to single ones
 
 
 class Bins(NamedTuple):
@@ -37,8 +37,13 @@ def lay_bins(low: Number, high: Number, n_rows: Number) -> Bins:
 
 
 @rule
-def single_bin(low: Number, cut: Number) -> Bins:
-    return Bins(i32(low), i32(cut), i32(1), i32(0))
+def first_bins(
+    limits: Limits, levels: Array, start: Number, node: Node, feature: Number, low: Number, high: Number
+) -> Bins:
+    """The bins for a feature whose codes in a node span `low` to `high`, and whose levels begin at `start`."""
+    if limits.random_cuts:
+        return Bins(i32(low), random_cut(levels, start, low, high, node.key, feature), i32(1), i32(0))
+    return lay_bins(low, high, node.end - node.start)
 
 
 @rule
@@ -56,6 +61,12 @@ def last_code(bins: Bins, index: Number) -> Number:
         return where(n_bins > bins.count, i32(MISSING - 1), bins.high)
     n_codes = np.uint32((n_bins << 16) + bins.scale - 1) // np.uint32(max(bins.scale, 1))
     return min(i32(bins.low + i32(n_codes) - 1), bins.high)
+
+
+@rule
+def cut_code(bins: Bins, cut: Number) -> Number:
+    """A cut after a bin, as a cut after a code."""
+    return i32(last_code(bins, cut & MISSING) + (cut & MISSING_LEFT))
 
 
 @rule

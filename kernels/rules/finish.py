@@ -4,6 +4,7 @@ A team shares a leaf's rows: one thread, or the lanes of a warp. The `team_` fun
 results; on the CPU a team is one thread. Sums are of whole float64 numbers, hence exact in any order.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -135,4 +136,4 @@ def describe_leaf(work: LeafWork, leaf: Number, team: Team) -> None:
     if team.member == 0:
         work.leaves.n_rows[leaf], work.leaves.weight[leaf] = end - start, f32(weight / unit)
         if len(work.leaves.deviation) > 0:
-            work.leaves.deviation[leaf] = f32(mul(np.sqrt(variance / len(entries.targets)), work.target_scale))
+            work.leaves.deviation[leaf] = f32(mul(math.sqrt(variance / len(entries.targets)), work.target_scale))

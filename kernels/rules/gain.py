@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..compiler import rule
+from ..compiler import Compiled, rule
 from .layout import POISSON, SQUARES, Limits, Number
 from .primitives import f32, f64, has_dtype, i32, mul, reinterpret, where
 
@@ -34,6 +34,15 @@ class Judge(NamedTuple):
     min_rows: Any
     lower: Any  # bounds on the children's means of the last channel
     upper: Any
+
+
+class Sums(NamedTuple):
+    """How to read a node's sums."""
+
+    n_channels: Any  # 0 in a pure node
+    rows_place: Any  # which sum counts rows, if leaves have a least size
+    zeros: Any  # float32 (n_channels,): where a target of 0 lies, in the node's units
+    judge: Judge
 
 
 class Sides(NamedTuple):
@@ -67,7 +76,7 @@ def power_below(value: Number, bits: Number) -> Number:
 
 @rule
 def node_scale(limits: Limits, heaviest: Number, spread: Number) -> Scale:
-    """`spread` is the widest range of a channel, in the type of the targets. Classes need no scale."""
+    """`spread` is the widest range of a channel. It is a float64 only for real targets: classes need no scale."""
     weight = _ONE
     if not limits.whole_weights or heaviest >= UNIT:
         weight = f32(power_below(f64(heaviest), UNIT_BITS))
@@ -138,17 +147,33 @@ def cut_gain(criterion: Number, judge: Judge, weight: Sides, score: Number) -> N
 
 
 @rule
-def if_enough_rows(gain: Number, judge: Judge, rows: Sides) -> Number:
-    return where(min(rows.left, rows.right) >= judge.min_rows, gain, NO_GAIN)
-
-
-@rule
 def if_monotonic(gain: Number, judge: Judge, weight: Sides, amount: Sides, direction: Number) -> tuple[Number, Number]:
     """The gain if the children's means obey bounds and direction, and the point midway between them."""
     left, right = amount.left / weight.left, amount.right / weight.right
     bounded = (min(left, right) >= judge.lower) & (max(left, right) <= judge.upper)
     ordered = mul(right - left, f32(direction)) >= _ZERO
     return where(bounded & ordered, gain, NO_GAIN), mul(left + right, _HALF)
+
+
+def scoring(sides_of: Compiled) -> Compiled:
+    """The function that scores a cut, given how to get one of its sums: `sides_of(cut, place)`."""
+
+    def score_cut(limits: Limits, sums: Sums, cut: Any, direction: Number) -> tuple[Number, Number]:
+        """The gain, and the point between the children's means."""
+        weight = amount = sides_of(cut, 0)
+        score = middle = where(weight.left < _ZERO, _ZERO, _ZERO)  # a zero, with lanes if the sums have them
+        for channel in range(sums.n_channels):
+            amount = sides_of(cut, 1 + channel)
+            score += channel_score(limits.criterion, sums.judge, weight, amount, sums.zeros[channel])
+        gain = cut_gain(limits.criterion, sums.judge, weight, score)
+        if limits.min_leaf > 1:
+            rows = sides_of(cut, sums.rows_place)
+            gain = where(min(rows.left, rows.right) >= sums.judge.min_rows, gain, NO_GAIN)
+        if limits.monotonic:
+            gain, middle = if_monotonic(gain, sums.judge, weight, amount, direction)
+        return gain, middle
+
+    return score_cut
 
 
 @rule

@@ -83,6 +83,13 @@ def goes_left(code: Number, cut: Number) -> Number:
 
 
 @rule
+def widen_parting(low: Number, high: Number, code: Number, cut: Number) -> tuple[Number, Number]:
+    """Take a code into a `Parting`'s low and high, which start as (0, MISSING)."""
+    left = code <= (cut & MISSING)
+    return where(left, max(low, code), low), where(left, high, min(high, code))
+
+
+@rule
 def load_node(jobs: Array, index: Number) -> Node:
     job = i64(index) * JOB_FIELDS
     return Node(
