@@ -23,13 +23,9 @@ _BUSY_WARPS = 8192
 
 
 class CudaDevice(Device):
-    name, xp, n_workers = "cuda", cupy, 1
+    name, xp, n_workers, chunk_cells = "cuda", cupy, 1, 1 << 25
     out_of_memory = (cupy.cuda.memory.OutOfMemoryError,)
     launch = staticmethod(launch)
-
-    @property
-    def chunk_cells(self) -> int:  # type: ignore[override]
-        return max(min(self.free_bytes() // 256, 1 << 25), 1)  # a sort takes many times its input
 
     def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
         return map(function, items)
