@@ -1,0 +1,155 @@
+"""The estimators, with a cluster in place of this process."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+import dask.array
+import numpy as np
+from distributed import Client, get_client
+
+from .. import estimators, voting
+from ..devices import to_host
+from ..estimators import BaseForest
+from ..forest import Forest
+from ..storage.model import ordinary_class
+from ..tables import ArrayTable
+from . import tasks
+from .partitions import by_rows, is_lazy, send, spread
+from .trainer import ClusterTrainer
+
+_WARM_STATE = ("schema_", "_classes", "n_outputs_", "_draws")
+
+
+def _client() -> Client:
+    try:
+        return get_client()
+    except ValueError:
+        raise RuntimeError(
+            "gpuforest.dask needs a cluster. Connect to one first, with distributed.Client(ADDRESS), or start one "
+            "on this machine with distributed.Client()."
+        ) from None
+
+
+def _answer(part: Any, model: Any, call: Callable[[Any, Any], Any], empty: np.ndarray) -> Any:
+    return call(model, part) if part.shape[0] else empty
+
+
+class _OnCluster(BaseForest):
+    def to_local(self) -> Any:
+        """The ordinary estimator with this forest. `save` and pickle write it too, so neither needs Dask to load."""
+        model = ordinary_class(self)()
+        vars(model).update(self.__getstate__())
+        vars(model).pop("_sklearn_version", None)
+        return model
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        if not self.__sklearn_is_fitted__():
+            return super().__reduce_ex__(protocol)
+        return ordinary_class(self), (), self.to_local().__getstate__()
+
+    def _without_forest(self, *kept: str) -> Any:
+        model = ordinary_class(self)(**self.get_params(deep=False))
+        vars(model).update({name: vars(self)[name] for name in kept})
+        return model
+
+    def _trainer(self, X: Any, y: Any, sample_weight: Any, seed: int, numbers: range) -> ClusterTrainer:
+        """X may also be a function that opens files on a worker, and returns their table, y and weights."""
+        if isinstance(X, (str, os.PathLike)) and "://" not in os.fspath(X):
+            X = os.path.abspath(os.path.expanduser(X))
+        model = self._without_forest(*(_WARM_STATE if numbers.start else ()))
+        return ClusterTrainer(_client(), model, X if callable(X) else (X, y, sample_weight), seed, numbers)
+
+    def _out_of_bag(self, trainer: Any, forest: Forest, draws: list[voting.Draws]) -> tuple[np.ndarray, float]:
+        return trainer.out_of_bag(forest, draws)
+
+    def _for_tasks(self) -> Any:
+        """The model as tasks take it. It goes to a cluster once, not with each graph."""
+        model = self.to_local()
+        model.n_jobs = 1 if self.n_jobs is None else self.n_jobs
+        for name in {self._oob_attribute, "_draws"} & set(vars(model)):  # these may be as long as the table
+            delattr(model, name)
+        try:
+            client = get_client()
+        except ValueError:
+            return dask.delayed(model, name=f"gpuforest-model-{os.urandom(16).hex()}", traverse=False)
+        return self._cached(f"sent to {client.id} with {self.get_params()}", lambda: send(client, model))
+
+    def _lazily(self, method: str, X: Any, *args: Any, **kwargs: Any) -> Any:
+        """A Dask array, or a list of them, with a chunk for each partition. Other X gets the ordinary answer."""
+        self._check_fitted()
+        if not is_lazy(X):
+            return getattr(ordinary_class(self), method)(self.to_local(), X, *args, **kwargs)
+        names = list(map(str, X.columns)) if hasattr(X, "columns") else None
+        self.schema_.locate(names, X.shape[1], type(self).__name__)
+        blank = ArrayTable(np.full((1, self.n_features_in_), np.nan), self.schema_)
+        example = getattr(self.to_local().set_params(device="cpu"), method)(blank, *args, **kwargs)
+        model, X = self._for_tasks(), by_rows(X)
+
+        def mapped(output: int | None) -> Any:
+            def call(model: Any, part: Any) -> Any:
+                answer = getattr(model, method)(part, *args, **kwargs)
+                return to_host(answer if output is None else answer[output])
+
+            empty = (example if output is None else example[output])[:0]
+            if names is not None:
+                return X.map_partitions(_answer, model, call, empty, meta=empty, enforce_metadata=False)
+            axes = dict(zip("kl", empty.shape[1:], strict=False))
+            return dask.array.blockwise(
+                _answer, "i" + "".join(axes), X, "ij", model, None, call=call, empty=empty,
+                new_axes=axes, concatenate=True, meta=empty,
+            )  # fmt: skip
+
+        return [mapped(output) for output in range(len(example))] if isinstance(example, list) else mapped(None)
+
+    def predict(self, X: Any) -> Any:
+        return self._lazily("predict", X)
+
+    def predict_trees(self, X: Any) -> Any:
+        return self._lazily("predict_trees", X)
+
+    def apply(self, X: Any) -> Any:
+        return self._lazily("apply", X)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """For a Dask X this too is computed on the cluster, and `y` and `sample_weight` may name columns."""
+        self._check_fitted()
+        if not is_lazy(X):
+            return self.to_local().score(X, y, sample_weight)
+        client, model = _client(), self._for_tasks()
+        parts, *truth = spread(client, X, y, sample_weight)
+        guesses = [client.submit(_answer, part, model, ordinary_class(self).predict, (), pure=False) for part in parts]
+        return client.submit(tasks.score, self._without_forest("n_outputs_"), guesses, *truth, pure=False).result()
+
+
+class _ClassifierOnCluster(_OnCluster):
+    def predict_proba(self, X: Any) -> Any:
+        return self._lazily("predict_proba", X)
+
+    def predict_log_proba(self, X: Any) -> Any:
+        return self._lazily("predict_log_proba", X)
+
+
+class RandomForestClassifier(_ClassifierOnCluster, estimators.RandomForestClassifier):
+    """`gpuforest.RandomForestClassifier` for Dask arrays and frames, on the current client's cluster."""
+
+
+class ExtraTreesClassifier(_ClassifierOnCluster, estimators.ExtraTreesClassifier):
+    """`gpuforest.ExtraTreesClassifier` for Dask arrays and frames, on the current client's cluster."""
+
+
+class RandomForestRegressor(_OnCluster, estimators.RandomForestRegressor):
+    """`gpuforest.RandomForestRegressor` for Dask arrays and frames, on the current client's cluster."""
+
+
+class ExtraTreesRegressor(_OnCluster, estimators.ExtraTreesRegressor):
+    """`gpuforest.ExtraTreesRegressor` for Dask arrays and frames, on the current client's cluster."""
+
+
+def fit_on_cluster(model: Any, scheduler: str, open_files: Callable[[], Any], checkpoint: Any = None) -> Any:
+    """A fitted copy of an ordinary estimator. A worker calls `open_files` for the table, y and the weights."""
+    with Client(scheduler):
+        twin = globals()[type(model).__name__](**model.get_params(deep=False))
+        return twin.fit(open_files, None, checkpoint=checkpoint).to_local()

@@ -1,0 +1,159 @@
+"""The partitions of Dask arrays and frames, and the schema that they would have as one table."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import uuid
+import warnings
+from typing import Any, NamedTuple
+
+import dask
+import numpy as np
+from distributed import Client, Future
+
+from ..devices import to_host
+from ..tables import Column, Schema
+from ..tables.columns import choose_levels, learn_column, naming
+from ..tables.inputs import _check_shape, _open
+from ..tables.schema import Kind, default_names, listed_features
+from ..tables.sources import Factors, Source
+from ..tables.values import as_level
+from ..training.targets import _as_array
+
+
+def is_lazy(X: Any) -> bool:
+    return dask.is_dask_collection(X) and hasattr(X, "to_delayed")
+
+
+def by_rows(X: Any) -> Any:
+    """An array in chunks of whole rows. A frame is so already."""
+    return X.rechunk({1: -1}) if hasattr(X, "rechunk") and X.ndim == 2 and X.numblocks[1] > 1 else X
+
+
+def send(client: Client, value: Any) -> Future:
+    """A value on the cluster. Unlike a scattered one, it outlives the workers that hold it."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Sending large graph")
+        return client.submit(functools.partial(_same, value), key=f"gpuforest-sent-{uuid.uuid4().hex}")
+
+
+def _same(value: Any) -> Any:
+    return value
+
+
+def spread(client: Client, X: Any, y: Any, sample_weight: Any) -> list[list[Future]]:
+    """The partitions of each, in order. They are computed together, so that rows which a shuffle moves stay paired."""
+    if X.ndim != 2:
+        _check_shape(X.shape, X)
+    if hasattr(X, "columns"):
+        is_list = isinstance(y, list) and 0 < len(y) <= len(X.columns) and all(isinstance(name, str) for name in y)
+        names = [name for name in [*(y if is_list else [y]), sample_weight] if isinstance(name, str)]
+        if absent := [name for name in names if name not in X.columns]:
+            raise ValueError(f"X has no column {absent[0]!r}. Its columns are {list(X.columns)[:30]}.")
+        y = X[y] if is_list or isinstance(y, str) else y
+        sample_weight = X[sample_weight] if isinstance(sample_weight, str) else sample_weight
+        X = X.drop(columns=names) if names else X
+    inputs = (X, y, sample_weight)
+    persisted = iter(dask.persist(*(by_rows(item) for item in inputs if is_lazy(item)), scheduler=client))
+    return [
+        client.compute(list(np.ravel(next(persisted).to_delayed(optimize_graph=False))), optimize_graph=False)
+        if is_lazy(item)
+        else [send(client, item)]
+        for item in inputs
+    ]
+
+
+def stack(parts: list[Any]) -> Any:
+    """Targets, weights or predictions, from their partitions."""
+    if len(parts) == 1:
+        return parts[0]
+    return np.concatenate([to_host(_as_array(part)) for part in [part for part in parts if len(part)] or parts])
+
+
+def signature(part: Any) -> str:
+    """Of a partition's size and some of its rows: enough to notice that it was computed again in another order."""
+    step = max(len(part) // 16, 1)
+    rows = part.iloc[::step].to_numpy() if hasattr(part, "iloc") else to_host(part[::step])
+    cells = rows.toarray() if hasattr(rows, "toarray") else rows
+    return hashlib.sha256(f"{part.shape}{cells.tolist()}".encode()).hexdigest()
+
+
+class Tally(Source):
+    """What is known of a column: its kind, and if it may be a category how often each value occurs."""
+
+    def __init__(self, kind: Kind, declared: bool, values: list[Any], counts: list[int]) -> None:
+        self.kind, self.declared, self.values, self.counts = kind, declared, values, counts
+
+    def factors(self, rows: slice) -> Factors:
+        return self.values, np.flatnonzero(self.counts)
+
+
+def _is_blank(source: Source) -> bool:
+    return all(np.isnan(source.numbers(rows)).all() for rows in (slice(0, 16), slice(None)))
+
+
+def _tally(source: Source, listed: bool) -> Tally:
+    """A column without any value has no counts, and so no say in the kind."""
+    if source.kind != "category" and not listed:
+        return Tally(source.kind, False, [None], [0 if _is_blank(source) else 1])
+    values, inverse = source.factors(slice(None))
+    counts = np.bincount(to_host(inverse) + 1, minlength=len(values) + 1)[1:].tolist()
+    known = [0 if as_level(value) is None else count for value, count in zip(values, counts, strict=True)]
+    return Tally(source.kind, source.declared, values, known)
+
+
+def _merge(tallies: list[Tally]) -> Tally:
+    tallies = [tally for tally in tallies if any(tally.counts)] or tallies
+    kinds = {tally.kind for tally in tallies}
+    kind: Kind = kinds.pop() if len(kinds) == 1 else "number" if kinds == {"number", "boolean"} else "category"
+    totals: dict[Any, int] = {}
+    for tally in tallies:
+        for value, count in zip(tally.values, tally.counts, strict=True):
+            if count:
+                totals[value] = totals.get(value, 0) + count
+    return Tally(kind, all(tally.declared for tally in tallies), list(totals), list(totals.values()))
+
+
+class Survey(NamedTuple):
+    """Of a run of partitions. `tallies` is empty if they have no rows."""
+
+    sizes: list[int]
+    signatures: list[str]
+    names: list[str] | None
+    tallies: list[Tally]
+
+
+def survey(part: Any, categorical_features: Any) -> Survey:
+    if part.shape[0] == 0:
+        return Survey([0], [""], None, [])
+    opened, tallies = _open(part), []
+    names = opened.names or default_names(opened.shape[1])
+    listed = listed_features(categorical_features, names)
+    for j, name in enumerate(names):
+        with naming(name):
+            tallies.append(_tally(opened.source(j), j in listed))
+    return Survey([opened.shape[0]], [signature(part)], opened.names, tallies)
+
+
+def merge_surveys(surveys: list[Survey]) -> Survey:
+    full = [found for found in surveys if found.tallies] or surveys
+    if len({(len(found.tallies), *(found.names or ())) for found in full}) > 1:
+        raise ValueError("The partitions of X have different columns. Give them all the same, in the same order.")
+    return Survey(
+        [size for found in surveys for size in found.sizes],
+        [text for found in surveys for text in found.signatures],
+        full[0].names,
+        [_merge(list(column)) for column in zip(*(found.tallies for found in full), strict=True)],
+    )
+
+
+def learn_schema(found: Survey, categorical_features: Any) -> Schema:
+    _check_shape((sum(found.sizes), len(found.tallies)), None)
+    names, columns = found.names or default_names(len(found.tallies)), []
+    listed = listed_features(categorical_features, names)
+    for j, (name, tally) in enumerate(zip(names, found.tallies, strict=True)):
+        with naming(name):
+            kind = learn_column(name, tally, j in listed, categorical_features).kind
+            columns.append(Column(name, kind, choose_levels(tally.values, tally.counts) if kind == "category" else ()))
+    return Schema(tuple(columns), found.names is not None)

@@ -1,0 +1,207 @@
+"""What workers run. Each `model` is an ordinary estimator without a forest. Results are on the host."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import dataclasses
+import threading
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import psutil
+from distributed import get_worker
+
+from .. import voting
+from ..devices import Device, choose_device, to_host
+from ..devices.cpu import CpuDevice, host_free_bytes
+from ..forest import Forest
+from ..tables import Schema, Table, prediction_table
+from ..training import memory, placement
+from ..training.encoding import Coded, Encoding, Sketch, choose_levels, empty_coded, fill_codes, sketch_table
+from ..training.plan import Plan
+from ..training.scheduler import Harvest, LocalTrainer
+from ..training.targets import Targets
+from .partitions import Survey, learn_schema, signature, stack
+
+_MEMORY_SHARE = 0.6  # of a worker's limit, above which Dask starts to spill
+
+
+def _device(model: Any) -> Device:
+    """Dask runs a task on each of a worker's threads, so a task takes one unless `n_jobs` says otherwise."""
+    return choose_device(model.device, 1 if model.n_jobs is None else model.n_jobs)
+
+
+class Layout(NamedTuple):
+    """What the client needs to know of the partitions."""
+
+    schema: Schema
+    sizes: list[int]
+    signatures: list[str]
+
+
+def lay_out(model: Any, found: Survey) -> Layout:
+    schema = vars(model).get("schema_") or learn_schema(found, model.categorical_features)
+    return Layout(schema, found.sizes, found.signatures)
+
+
+def prepare(
+    model: Any, schema: Schema, n_rows: int, y: list[Any], weights: list[Any], seed: int, n_trees: int
+) -> tuple[Targets, Plan]:
+    known = vars(model).get("_classes")
+    targets, plan = model._plan(schema, n_rows, stack(y), stack(weights), seed, known, CpuDevice(1))
+    if known is not None:
+        model._check_warm_start(len(targets.columns), n_rows)
+    memory.check_one_tree(plan, n_trees, host_free_bytes())
+    return targets, plan
+
+
+def count_used(prepared: tuple[Targets, Plan]) -> int:
+    plan = prepared[1]
+    return plan.sampling.n_rows if plan.used is None else int(plan.used.sum())
+
+
+def used_rows(prepared: tuple[Targets, Plan], rows: slice) -> np.ndarray | None:
+    return None if prepared[1].used is None else prepared[1].used[rows].copy()
+
+
+def _table(model: Any, part: Any, schema: Schema, expected: str) -> Table:
+    if signature(part) != expected:
+        raise RuntimeError(
+            "A partition of X was lost, and came out differently when Dask computed it again, as after a shuffle. "
+            "Fit again; data that is read from files is not affected."
+        )
+    return prediction_table(part, schema, type(model).__name__)
+
+
+def sketch(
+    model: Any, part: Any, schema: Schema, expected: str, used: np.ndarray | None, first_row: int, n_used: int
+) -> Sketch:
+    def attempt(on: Device) -> Sketch:
+        placement.shrink_chunks(on)
+        samples, extremes, checksum = sketch_table(table, used, on, first_row, n_used)
+        return Sketch(list(map(to_host, samples)), to_host(extremes), checksum)
+
+    table = _table(model, part, schema, expected)
+    return placement.or_on_host(attempt, _device(model), 1)
+
+
+def learn_encoding(whole: Sketch, schema: Schema, prepared: tuple[Targets, Plan], n_trees: int, room: int) -> Encoding:
+    """`room` is the client's, as the forest will be there."""
+    encoding = choose_levels(whole, schema)
+    memory.check_model(prepared[1], n_trees, whole, encoding, CpuDevice(1), room)
+    return encoding
+
+
+def encode(model: Any, part: Any, schema: Schema, expected: str, encoding: Encoding) -> np.ndarray:
+    def attempt(on: Device) -> None:
+        placement.shrink_chunks(on)
+        fill_codes(Coded(placement.put_encoding(encoding, on), codes, codes[:0]), table, on)
+
+    table = _table(model, part, schema, expected)
+    codes = np.empty((table.n_rows, len(schema.columns)), np.uint16)
+    placement.or_on_host(attempt, _device(model), 1)
+    return codes
+
+
+def _worker_has_room(n_bytes: int) -> bool:
+    limit = get_worker().memory_manager.memory_limit
+    return not limit or psutil.Process().memory_info().rss + n_bytes <= _MEMORY_SHARE * limit
+
+
+@dataclasses.dataclass
+class Job:
+    """All that a worker needs to grow any tree. What a worker derives from it lives as long as its copy does."""
+
+    model: Any
+    schema: Schema
+    targets: Targets
+    plan: Plan
+    encoding: Encoding
+    cells: np.ndarray  # see `host_cells`
+
+    def __post_init__(self) -> None:
+        self._lock, self._placed = threading.Lock(), list[LocalTrainer]()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Job, tuple(getattr(self, field.name) for field in dataclasses.fields(self))
+
+    def trainer(self) -> LocalTrainer:
+        """The one thread of a GPU's worker gets help from all cores, should the codes stay on the host."""
+        device, coded = _device(self.model), placement.host_coded(self.encoding, self.cells)
+        n_jobs = self.model.n_jobs if device.name == "cuda" else device.n_workers
+        return LocalTrainer(self.schema, self.targets, self.plan, coded, device, n_jobs)
+
+    def _place(self, coded: Coded, device: Device) -> Coded:
+        """The codes on the GPU if they fit; on a CPU, with their transpose if that fits."""
+        if placement.holds_table(device, *coded.codes.shape):
+            with contextlib.suppress(*device.out_of_memory):
+                placed = empty_coded(placement.put_encoding(self.encoding, device), len(coded.codes), device)
+                placed.codes.set(coded.codes)
+                return placed
+        n_bytes = self.cells.nbytes
+        if device.name == "cpu" and placement.wants_columns(self.plan, n_bytes) and _worker_has_room(n_bytes):
+            coded = placement.host_coded(self.encoding, self.cells, with_columns=True)
+            for start in range(0, len(coded.codes), 4096):  # a block stays in the cache
+                coded.columns[:, start : start + 4096] = coded.codes[start : start + 4096].T
+        return coded
+
+    @contextlib.contextmanager
+    def working(self) -> Iterator[LocalTrainer]:
+        """The trainer that this worker's tasks share. They take turns at a GPU."""
+        with self._lock:
+            if not self._placed:
+                trainer = self.trainer()
+                trainer.coded = self._place(trainer.coded, trainer.device)
+                self._placed.append(trainer)
+        with self._lock if self._placed[0].device_name == "cuda" else contextlib.nullcontext():
+            yield self._placed[0]
+
+
+def assemble(
+    model: Any, schema: Schema, prepared: tuple[Targets, Plan], encoding: Encoding, parts: list[np.ndarray]
+) -> Job:
+    cells = placement.host_cells(prepared[1])
+    np.concatenate(parts, out=placement.host_coded(encoding, cells).codes)
+    return Job(model, schema, *prepared, encoding, cells)
+
+
+def encode_whole(model: Any, data: Any, seed: int, first_tree: int) -> Job:
+    """The job for data that is not partitioned. `data` is X, y and the weights, or a function that opens them."""
+    _device(model)  # a GPU that was asked for and is missing shows before the files are read
+    reader = copy.copy(model).set_params(device="cpu")
+    trainer = reader._trainer(*(data() if callable(data) else data)[:3], seed, range(first_tree, first_tree + 1))
+    return Job(model, trainer.schema, trainer.targets, trainer.plan, trainer.coded.encoding, trainer.coded.codes.base)
+
+
+def describe(job: Job) -> tuple[Schema, Targets, Plan, str, int]:
+    """The attributes of a `Trainer`, without any rows, and the fingerprint."""
+    trainer = job.trainer()
+    targets = job.targets._replace(columns=job.targets.columns[:, :0].copy())
+    plan = dataclasses.replace(job.plan, targets=job.plan.targets[:, :0].copy(), used=None)
+    return job.schema, targets, plan, trainer.device_name, trainer.fingerprint()
+
+
+def digest(job: Job) -> str:
+    return job.trainer().digest()
+
+
+def grow(job: Job, numbers: range) -> Forest:
+    with job.working() as trainer:
+        return trainer.grow(Harvest(job.plan, numbers)).host
+
+
+def vote_out_of_bag(job: Job, trees: tuple[Forest, list[voting.Draws]], rows: range) -> np.ndarray:
+    with job.working() as trainer:
+        return voting.out_of_bag_votes(trees[0], trainer.coded, trees[1], rows, trainer.device, trainer.n_jobs)
+
+
+def score_out_of_bag(job: Job, votes: list[np.ndarray]) -> float:
+    return job.model._score_out_of_bag(np.concatenate(votes), job.targets)
+
+
+def score(model: Any, guesses: list[np.ndarray], y: list[Any], weights: list[Any]) -> float:
+    """The estimator's own metric, of predictions that other tasks have made."""
+    model.predict = lambda X: stack(guesses)
+    return model.score(None, stack(y), stack(weights))

@@ -1,0 +1,137 @@
+"""The client's side of a fit. It submits tasks, and sees only the schema, the classes and finished trees.
+
+    partitions -> surveys -> schema -> sketches -> encoding -> codes -> one Job -> trees, on every worker
+                                  y -> plan ------^
+
+Tasks name the worker that suits them, but may run on any. So Dask moves them when a worker is idle or dies.
+"""
+
+from __future__ import annotations
+
+import collections
+import itertools
+import math
+import uuid
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from distributed import Client, Future
+
+from .. import voting
+from ..devices.cpu import host_free_bytes
+from ..forest import Forest
+from ..training.encoding import merge_sketches
+from ..training.memory import in_words
+from ..training.scheduler import Harvest, Trainer
+from . import partitions, tasks
+
+_FAN_IN = 32
+_TASKS_PER_THREAD = 8  # enough for threads to finish at about the same time
+_TASK_ENTRIES = 1 << 25  # a task's trees are lost with its worker, and reach a checkpoint only when it ends
+
+
+class ClusterTrainer(Trainer):
+    """`model` is an ordinary estimator without a forest. On a warm start it has the schema, classes and draws."""
+
+    def __init__(self, client: Client, model: Any, data: Any, seed: int, numbers: range) -> None:
+        self.client, self._held = client, list[Future]()
+        try:
+            if not callable(data) and partitions.is_lazy(data[0]):
+                self._job = self._encode(model, partitions.spread(client, *data), seed, len(numbers))
+            else:
+                self._job = self._submit(tasks.encode_whole, model, partitions.send(client, data), seed, numbers.start)
+            described = self._submit(tasks.describe, self._job).result()
+        except BaseException:
+            self.close()
+            raise
+        self.schema, self.targets, self.plan, self.device_name, self._fingerprint = described
+        self._held = [self._job]
+
+    def _submit(self, function: Callable[..., Any], *args: Any, near: Any = None) -> Future:
+        key = f"gpuforest_{function.__name__}-{uuid.uuid4().hex}"
+        place = {"workers": near, "allow_other_workers": True} if near else {}
+        self._held.append(self.client.submit(function, *args, key=key, **place))
+        return self._held[-1]
+
+    def _merged(self, merge: Callable[..., Any], futures: list[Future]) -> Future:
+        while len(futures) > 1:
+            futures = [self._submit(merge, futures[i : i + _FAN_IN]) for i in range(0, len(futures), _FAN_IN)]
+        return futures[0]
+
+    def _encode(self, model: Any, spread: list[list[Future]], seed: int, n_trees: int) -> Future:
+        X, y, weights = spread
+        self._held += [*X, *y, *weights]
+        surveys = [self._submit(partitions.survey, part, model.categorical_features) for part in X]
+        layout = self._submit(tasks.lay_out, model, self._merged(partitions.merge_surveys, surveys)).result()
+        starts, holders = list(itertools.accumulate(layout.sizes, initial=0)), self.client.who_has(X)
+        self._check_workers(starts[-1] * len(layout.schema.columns))
+        model, schema = (partitions.send(self.client, value) for value in (model, layout.schema))
+        prepared = self._submit(tasks.prepare, model, schema, starts[-1], y, weights, seed, n_trees)
+        n_used = self._submit(tasks.count_used, prepared).result()
+        filled = [i for i, size in enumerate(layout.sizes) if size]
+
+        def at_partition(i: int, function: Callable[..., Any], *args: Any) -> Future:
+            return self._submit(function, model, X[i], schema, layout.signatures[i], *args, near=holders.get(X[i].key))
+
+        def used(i: int) -> Future | None:
+            rows = slice(starts[i], starts[i + 1])
+            return self._submit(tasks.used_rows, prepared, rows) if n_used < starts[-1] else None
+
+        whole = self._merged(
+            merge_sketches, [at_partition(i, tasks.sketch, used(i), starts[i], n_used) for i in filled]
+        )
+        encoding = self._submit(tasks.learn_encoding, whole, schema, prepared, n_trees, host_free_bytes())
+        codes = [at_partition(i, tasks.encode, encoding) for i in filled]
+        job = self._submit(tasks.assemble, model, schema, prepared, encoding, codes)
+        self._held = [job]  # Dask may now drop each partition as soon as it is encoded
+        return job
+
+    def _check_workers(self, n_cells: int) -> None:
+        limits = [worker["memory_limit"] for worker in self.client.scheduler_info(n_workers=-1)["workers"].values()]
+        if limits and all(limits) and 4 * n_cells > max(limits):
+            raise MemoryError(
+                f"A worker needs {in_words(4 * n_cells)} to put the encoded table together, and the largest may use "
+                f"{in_words(max(limits))}. Start fewer workers with more threads and a higher memory_limit, or train "
+                "from files without Dask, which can keep the encoded table on disk."
+            )
+
+    def _threads(self) -> list[str]:
+        """Each worker's address once for each of its threads, taking the workers in turn."""
+        self.client.wait_for_workers(1)
+        columns = itertools.zip_longest(*([address] * n for address, n in self.client.nthreads().items()))
+        return [address for column in columns for address in column if address] or [""]
+
+    def _deal(self, function: Callable[..., Any], runs: list[range], *args: Any) -> list[Future]:
+        threads = itertools.cycle(self._threads())
+        return [self._submit(function, self._job, *args, run, near=next(threads)) for run in runs]
+
+    def _results(self, futures: list[Future]) -> Iterator[Any]:
+        waiting = collections.deque(futures)
+        while waiting:
+            yield waiting[0].result()
+            waiting.popleft().release()
+
+    def fingerprint(self) -> int:
+        return self._fingerprint
+
+    def digest(self) -> str:
+        return self._submit(tasks.digest, self._job).result()
+
+    def grow(self, harvest: Harvest) -> Forest:
+        left, n_tasks = harvest.left, _TASKS_PER_THREAD * len(self._threads())
+        size = max(min(len(left) // n_tasks, _TASK_ENTRIES // self.plan.entries_per_tree), 1)
+        for part in self._results(self._deal(tasks.grow, [left[i : i + size] for i in range(0, len(left), size)])):
+            harvest.add(part)
+        return harvest.gather()
+
+    def out_of_bag(self, forest: Forest, draws: list[voting.Draws]) -> tuple[np.ndarray, float]:
+        n_rows, trees = self.plan.sampling.n_rows, partitions.send(self.client, (forest, draws))
+        runs = voting.block_ranges(range(n_rows), math.ceil(n_rows / (2 * len(self._threads()))))
+        votes = self._deal(tasks.vote_out_of_bag, runs, trees)
+        score = self._submit(tasks.score_out_of_bag, self._job, votes)
+        return np.concatenate(list(self._results(votes))), score.result()
+
+    def close(self) -> None:
+        while self._held:
+            self._held.pop().release()

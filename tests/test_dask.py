@@ -1,0 +1,248 @@
+"""A cluster of worker processes grows the forest of one in-memory fit."""
+
+import os
+import pickle
+import subprocess
+import sys
+import time
+
+import dask
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import psutil
+import pytest
+from distributed import Client, LocalCluster
+from large_helpers import assert_same_forest, make_table
+
+import gpuforest
+import gpuforest.dask
+from gpuforest.training.scheduler import Harvest
+
+pytestmark = [pytest.mark.filterwarnings("ignore:Some inputs do not have OOB"), pytest.mark.xdist_group("dask")]
+X, AMOUNTS, LABELS = make_table(18_000)
+CHUNKS = (0, 9000, 1, 0, 8000, 999)
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    options = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
+    with LocalCluster(n_workers=2, threads_per_worker=1, silence_logs=50, **options) as cluster:
+        yield cluster
+
+
+@pytest.fixture(scope="module")
+def connection(cluster):
+    with Client(cluster, set_as_default=False) as client:
+        yield client
+
+
+@pytest.fixture
+def client(connection):
+    with connection.as_current(), dask.config.set(scheduler=connection):
+        yield connection
+
+
+def pair(name, n_estimators=4, **params):
+    params = {"random_state": 0, "device": "cpu", **params}
+    return getattr(gpuforest.dask, name)(n_estimators, **params), getattr(gpuforest, name)(n_estimators, **params)
+
+
+def partitioned(frame, sizes):
+    ends = np.cumsum(sizes)
+    return dd.from_map(lambda rows: frame.iloc[rows], list(map(slice, ends - sizes, ends)), meta=frame.iloc[:0])
+
+
+def mixed_frame(n_rows=900):
+    """Sorted by its target, and with values that only some partitions have."""
+    rng = np.random.default_rng(1)
+    frame = pd.DataFrame(
+        {
+            "size": X[:n_rows, 0],
+            "town": np.where(np.arange(n_rows) < 300, None, rng.choice(["Oslo", "Rome", "Lima"], n_rows)),
+            "grade": pd.Categorical(np.sort(rng.choice(["b", "a", "c"], n_rows)), ["c", "b", "a", "unused"]),
+            "day": pd.Timestamp("2020-01-01") + pd.to_timedelta(rng.integers(10**6, size=n_rows), "s"),
+            "count": pd.array(np.where(rng.random(n_rows) < 0.1, None, rng.integers(9, size=n_rows)), "Int64"),
+            "flag": pd.Series([None] * 400 + [True, False] * (n_rows // 2 - 200), dtype=object),
+            "weight": rng.integers(3, size=n_rows),
+        }
+    )
+    return frame.assign(target=np.sort(np.array(["low", "mid", "high"])[LABELS[:n_rows]]))
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def test_arrays_with_empty_chunks_and_absent_classes(client):
+    order = np.argsort(LABELS)
+    rows, y, weights = X[order], LABELS[order], np.arange(len(X)) % 3 * (np.arange(len(X)) != 9000)
+    model, expected = pair("RandomForestClassifier", class_weight="balanced", oob_score=True, categorical_features=[1])
+    lazy = da.from_array(rows, chunks=(CHUNKS, (2, 4)))
+    model.fit(lazy, da.from_array(y, chunks=7000), da.from_array(weights, chunks=(CHUNKS,)))
+
+    assert_same_forest(model, expected.fit(rows, y, weights))
+    for method in ("predict", "predict_proba", "predict_log_proba", "predict_trees", "apply"):
+        answer, right = getattr(model, method)(lazy), getattr(expected, method)(rows)
+        assert (answer.chunks[0], answer.shape, answer.dtype) == (CHUNKS, right.shape, right.dtype)
+        np.testing.assert_array_equal(answer.compute(), right, strict=True)
+    assert model.score(lazy, y, da.from_array(weights)) == expected.score(rows, y, weights)
+
+
+def test_sampled_levels_unknown_chunk_sizes_and_many_chunks(client):
+    rows, y, _ = make_table(80_000, n_features=4)  # so long that levels come from a sample
+    lazy, keep = da.from_array(rows, chunks=(2300, -1)), da.from_array(y > -1, chunks=2300)
+    model, expected = pair("RandomForestRegressor", 2, max_features=1, oob_score=True)
+    model.fit(lazy[keep], da.from_array(y, chunks=2300)[keep])
+
+    assert_same_forest(model, expected.fit(rows[y > -1], y[y > -1]))
+    np.testing.assert_array_equal(model.predict(lazy[keep]).compute(), expected.predict(rows[y > -1]))
+
+
+def test_frames_with_text_categories_dates_and_named_targets(client):
+    frame = mixed_frame()
+    features = frame.drop(columns=["target", "weight"])
+    with dask.config.set({"dataframe.convert-string": False}):
+        lazy = partitioned(frame, [0, 300, 1, 0, 599])
+    model, expected = pair("RandomForestClassifier", class_weight={"low": 2}, oob_score=True)
+    model.fit(lazy, "target", "weight")
+
+    assert_same_forest(model, expected.fit(features, frame.target, frame.weight))
+    np.testing.assert_array_equal(model.classes_, expected.classes_, strict=True)
+    np.testing.assert_array_equal(model.predict_proba(lazy).compute(), expected.predict_proba(features))
+    assert lazy.assign(guess=model.predict(lazy)).compute().guess.tolist() == expected.predict(features).tolist()
+    assert model.score(lazy, "target") == expected.score(features, frame.target)
+    with pytest.raises(ValueError, match="missing:\n- town"):
+        model.predict(lazy.drop(columns="town"))
+
+
+def test_several_outputs_and_a_warm_start(client):
+    rows, y = X[:600], np.column_stack([LABELS, LABELS > 1])[:600]
+    model, expected = pair("ExtraTreesClassifier", 2, warm_start=True)
+    for n_trees in (2, 5):
+        model.set_params(n_estimators=n_trees).fit(da.from_array(rows, chunks=200), da.from_array(y, chunks=(250, 1)))
+
+    assert_same_forest(model, expected.set_params(n_estimators=5).fit(rows, y))
+    for answer, right in zip(model.predict_proba(da.from_array(rows, 200)), expected.predict_proba(rows), strict=True):
+        np.testing.assert_array_equal(answer.compute(), right)
+
+
+def test_shuffled_rows_keep_their_targets(client):
+    frame = pd.DataFrame({"key": np.arange(3000) % 97, "x": np.arange(3000) * 7 % 10})
+    lazy = dd.from_pandas(frame.assign(y=frame.x), npartitions=6).shuffle("key", ignore_index=True)
+    model, _ = pair("RandomForestClassifier", max_features=None)
+    assert model.fit(lazy[["x"]], lazy.y).score(frame[["x"]], frame.x) == 1
+
+
+def test_raw_rows_stay_on_the_workers(client, monkeypatch):
+    def block(i):
+        assert os.getpid() != here
+        return np.random.default_rng(i).normal(size=(20_000, 5))
+
+    here, gather, sizes = os.getpid(), Client._gather, []
+
+    async def measured(self, *args, **kwargs):
+        result = await gather(self, *args, **kwargs)
+        sizes.append(len(pickle.dumps(result)))
+        return result
+
+    monkeypatch.setattr(Client, "_gather", measured)
+    table = da.concatenate([da.from_delayed(dask.delayed(block)(i), (20_000, 5), float) for i in range(3)])
+    model, _ = pair("RandomForestRegressor", max_depth=3)
+    assert model.fit(table, table[:, 0]).score(table, table[:, 0]) > 0.9
+    assert 0 < sum(sizes) < 30_000  # y alone has 480,000 bytes
+
+
+def test_the_model_loads_without_dask(client, tmp_path):
+    model, expected = pair("RandomForestRegressor")
+    model.fit(X[:500], AMOUNTS[:500]).save(tmp_path / "model")
+    (tmp_path / "pickle").write_bytes(pickle.dumps(model))
+
+    assert_same_forest(gpuforest.load(tmp_path / "model"), expected.fit(X[:500], AMOUNTS[:500]))
+    assert type(pickle.loads(pickle.dumps(pair("RandomForestRegressor")[0]))) is type(model)
+    script = f"""
+import pickle, sys
+sys.modules["dask"] = sys.modules["distributed"] = None
+import gpuforest
+for model in gpuforest.load(sys.argv[1] + "/model"), pickle.load(open(sys.argv[1] + "/pickle", "rb")):
+    assert model.predict([[0.0] * 6])[0] == {float(expected.predict([[0.0] * 6])[0])!r}
+import gpuforest.dask
+"""
+    result = subprocess.run([sys.executable, "-c", script, tmp_path], capture_output=True, text=True)
+    assert result.stderr.endswith('run `pip install ".[dask]"`.\n'), result.stderr
+
+
+def test_prediction_needs_no_cluster_but_a_fit_does():
+    model, expected = pair("RandomForestRegressor")
+    with pytest.raises(RuntimeError, match="needs a cluster"):
+        model.fit(da.from_array(X), AMOUNTS)
+    vars(model).update(vars(expected.fit(X[:500], AMOUNTS[:500])))
+    np.testing.assert_array_equal(model.predict(da.from_array(X, 5000)).compute(), expected.predict(X))
+
+
+def test_files_are_read_by_a_worker(client, tmp_path):
+    mixed_frame().to_parquet(tmp_path / "rows.parquet")
+    model, expected = pair("RandomForestClassifier", oob_score=True)
+    assert_same_forest(*(each.fit(tmp_path / "rows.parquet", "target", "weight") for each in (model, expected)))
+
+
+@pytest.mark.parametrize(
+    ("rows", "y", "message"),
+    [
+        (da.zeros((0, 3)), da.zeros(0), "0 sample"),
+        (da.zeros(5), da.zeros(5), "Expected 2D"),
+        (da.zeros((5, 3)), da.zeros(4), "inconsistent numbers"),
+        (da.zeros((5, 3)), None, "requires y"),
+        (da.full((5, 3), np.inf), da.zeros(5), "infinity"),
+        (dd.from_pandas(pd.DataFrame({"a": [1]})), "b", "no column 'b'"),
+    ],
+)
+def test_bad_input(client, rows, y, message):
+    with pytest.raises(ValueError, match=message):
+        pair("RandomForestClassifier")[0].fit(rows, y)
+
+
+def test_a_table_that_no_worker_can_hold_is_refused(client, monkeypatch):
+    monkeypatch.setattr(Client, "scheduler_info", lambda *_, **__: {"workers": {"a": {"memory_limit": 200_000}}})
+    with pytest.raises(MemoryError, match="memory_limit"):
+        pair("RandomForestClassifier")[0].fit(da.from_array(X), LABELS)
+
+
+def test_ctrl_c_frees_the_cluster_and_a_local_fit_resumes(client, cluster, tmp_path, monkeypatch):
+    def add(self, part):
+        original(self, part)
+        monkeypatch.undo()
+        raise KeyboardInterrupt
+
+    original = Harvest.add
+    monkeypatch.setattr(Harvest, "add", add)
+    model, expected = pair("RandomForestClassifier", 16)
+    with pytest.raises(KeyboardInterrupt) as kept_traceback:
+        model.fit(da.from_array(X, chunks=5000), LABELS, checkpoint=tmp_path)
+
+    wait_until(lambda: not any("gpuforest_" in str(key) for key in list(cluster.scheduler.tasks)))
+    assert kept_traceback.traceback and list(tmp_path.glob("trees-*"))
+    assert_same_forest(expected.fit(X, LABELS, checkpoint=tmp_path), model.fit(da.from_array(X), LABELS))
+
+
+def test_both_workers_grow_trees_and_one_may_be_killed(client, monkeypatch):
+    def add(self, part):
+        if len(self.parts) == 3:
+            counts = client.run(lambda dask_worker: dask_worker.state.executed_count)
+            assert all(counts[address] > before[address] for address in processes)
+            victim.kill()
+        original(self, part)
+
+    original, processes = Harvest.add, client.run(os.getpid)
+    before = client.run(lambda dask_worker: dask_worker.state.executed_count)
+    victim = psutil.Process(min(processes.values()))
+    model, expected = pair("RandomForestRegressor", 32, oob_score=True)
+    expected.fit(X, AMOUNTS)
+    monkeypatch.setattr(Harvest, "add", add)
+
+    assert_same_forest(model.fit(da.from_array(X, chunks=(CHUNKS, 6)), da.from_array(AMOUNTS)), expected)
+    assert not victim.is_running()
