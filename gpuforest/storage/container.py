@@ -84,7 +84,6 @@ def _unpack_array(dtype: str, shape: list[int], packed_bytes: int, blocks: memor
     import pyarrow as pa
 
     require(_DTYPE.fullmatch(dtype), f"an array has the type {dtype!r}")
-    require(all(type(size) is int and size >= 0 for size in (*shape, packed_bytes)), "an array has a bad size")
     n_bytes = math.prod(shape) * np.dtype(dtype).itemsize
     require(_room(packed_bytes, n_bytes) <= len(blocks), "an array is larger than the file allows")
     data = pa.decompress(blocks[:packed_bytes], n_bytes, "zstd")
@@ -97,8 +96,9 @@ def _unpack_array(dtype: str, shape: list[int], packed_bytes: int, blocks: memor
 
 def unpack(header: memoryview, blocks: memoryview) -> tuple[Any, list[np.ndarray]]:
     """The document and the arrays that `write_file` was given."""
-    content, arrays = json.loads(bytes(header)), []
+    content, arrays, most = json.loads(bytes(header)), [], _MOST_PACKING * (len(header) + len(blocks))
     for dtype, shape, packed_bytes in content["arrays"]:
+        require(all(type(size) is int and 0 <= size <= most for size in (*shape, packed_bytes)), "a size is impossible")
         arrays.append(_unpack_array(dtype, shape, packed_bytes, blocks))
         blocks = blocks[_room(packed_bytes, arrays[-1].nbytes) :]
     require(len(blocks) == 0, "bytes are left over after the last array")

@@ -10,10 +10,11 @@ from typing import Any, get_args
 import numpy as np
 
 from ..estimators import ExtraTreesClassifier, ExtraTreesRegressor, RandomForestClassifier, RandomForestRegressor
+from ..forest import Forest
 from ..kernels.rules.layout import Sampling
 from ..kernels.rules.random import BLOCK_ROWS
 from ..tables.schema import MAX_LEVELS, Column, Kind, Level, Schema
-from ..training.plan import CRITERIA, MAX_ROWS
+from ..training.plan import CRITERIA, MAX_CLASSES, MAX_ROWS
 from ..voting import Draws
 from .atomic import FilePath
 from .container import ModelFileError, read_verified, require, unpack, write_file
@@ -71,20 +72,14 @@ def _is_count(value: Any, least: int, most: int) -> bool:
 
 
 def _schema(columns: list[Any], named: bool) -> Schema:
-    schema = Schema(tuple(Column(name, kind, tuple(levels)) for name, kind, levels in _listed(columns)), bool(named))
+    require(all(type(levels) is list for *_, levels in columns), "levels are not a list")
+    schema = Schema(tuple(Column(name, kind, tuple(levels)) for name, kind, levels in columns), bool(named))
     require(0 < len(set(schema.names)) == len(columns), "its columns lack distinct names")
     for name, kind, levels in schema.columns:
         require(type(name) is str and kind in get_args(Kind), "a column has no name or kind")
         plain = set(map(type, levels)) <= set(get_args(Level)) and len(set(levels)) == len(levels)
         require(plain and len(levels) <= (MAX_LEVELS if kind == "category" else 0), f"column {name!r} has bad levels")
     return schema
-
-
-def _listed(items: Any) -> list[list[Any]]:
-    """Rows of values. A range could stand for more of them than memory holds."""
-    require(type(items) is list and all(type(row) is list for row in items), "a table is not a list of lists")
-    require(not any(isinstance(value, range) for row in items for value in row), "a table holds a range")
-    return items
 
 
 def _sampling(n_rows: int, n_draws: int, shares: Any, odds: Any, weights: Any) -> Sampling:
@@ -97,11 +92,24 @@ def _sampling(n_rows: int, n_draws: int, shares: Any, odds: Any, weights: Any) -
     return Sampling(n_rows, n_draws, shares, odds, within(weights, "weights", 0, np.finfo(np.float32).max))
 
 
-def _draws(fits: list[Any], n_trees: int) -> list[Draws]:
-    draws, first = [], 0
-    for seed, count, *sampling in _listed(fits):
-        require(_is_count(seed, 0, 2**64 - 1) and _is_count(count, 1, n_trees), "a seed or a count is out of range")
+def _check_drawn(forest: Forest, sampling: Sampling, weights_count_draws: bool) -> None:
+    """The leaves must account for the rows and draws, by which time and memory are spent."""
+    firsts = (forest.node_starts[:-1] + np.arange(forest.n_trees)) // 2
+    rows = np.add.reduceat(forest.leaf_rows, firsts, dtype=np.int64)
+    require(rows.max() <= sampling.n_rows, "a tree has more rows than were drawn from")
+    if weights_count_draws and sampling.n_draws > sampling.n_rows:
+        weights = np.add.reduceat(forest.leaf_weight, firsts, dtype=np.float64)
+        require(sampling.n_draws <= 2 * weights.min(), "a tree has fewer draws than were made")
+
+
+def _draws(fits: list[Any], forest: Forest, weights_count_draws: bool) -> list[Draws]:
+    draws, first, n_trees = [], 0, forest.n_trees
+    for seed, count, *sampling in fits:
+        require(
+            _is_count(seed, 0, 2**64 - 1) and _is_count(count, 1, n_trees - first), "a seed or a count is out of range"
+        )
         draws.append(Draws(seed, range(first, first + count), _sampling(*sampling)))
+        _check_drawn(forest.part(first, first + count), draws[-1].sampling, weights_count_draws)
         first += count
     require(first == n_trees, "its draws do not match its trees")
     return draws
@@ -109,9 +117,18 @@ def _draws(fits: list[Any], n_trees: int) -> list[Draws]:
 
 def _out_of_bag(model: Any, score: Any, votes: Any) -> dict[str, Any]:
     classes, n_outputs = model._classes, model.n_outputs_
-    shape = [max(map(len, classes))] * bool(classes) + [n_outputs] * (n_outputs > 1)
+    shape = ([max(map(len, classes))] if classes else []) + [n_outputs] * (n_outputs > 1)
     checked(votes, model._oob_attribute, np.float64, model._draws[0].sampling.n_rows, *shape)
     return {"oob_score_": score, model._oob_attribute: votes}
+
+
+def _quantiles(model: Any, arrays: Any) -> dict[str, np.ndarray]:
+    require(not model._classes, "a classifier has quantiles")
+    require(all(isinstance(array, np.ndarray) for array in arrays.values()), "quantiles are not arrays")
+    from ..insight.quantiles import check
+
+    check(arrays, model.forest_)
+    return arrays
 
 
 def _restore(data: dict[str, Any]) -> Any:
@@ -119,26 +136,23 @@ def _restore(data: dict[str, Any]) -> Any:
     classes, n_outputs, schema = data["classes"], data["n_outputs"], _schema(data["columns"], data["named"])
     require(_is_count(n_outputs, 1, MAX_ROWS), "its number of outputs is out of range")
     require(type(classes) is list and len(classes) == n_outputs * hasattr(model, "predict_proba"), "classes are amiss")
-    n_classes = [len(checked(known, "classes", np.generic, None)) for known in classes]
-    require(all(n_classes), "an output has no classes")
+    require(all(isinstance(known, np.ndarray) and known.ndim == 1 for known in classes), "classes are not arrays")
+    n_classes = [len(known) for known in classes]
+    require(all(n_classes) and sum(n_classes) <= MAX_CLASSES, "its number of classes is out of range")
     require(type(data["criterion"]) is int and data["criterion"] in CRITERIA.values(), "its criterion is unknown")
     require(type(data["device"]) is str, "its device has no name")
     forest = unpack_forest(data["forest"], schema, n_classes, n_outputs)
     state = model._describe(forest, schema, classes, n_outputs)
     state |= {"device_": data["device"], "_criterion": data["criterion"]}
-    model._replace_state(state | {"_draws": _draws(data["draws"], forest.n_trees)})
+    state["_draws"] = _draws(data["draws"], forest, len(classes) <= 1)  # balancing several outputs changes the total
+    model._replace_state(state)
     if data["fingerprint"] is not None:
         require(type(data["fingerprint"]) is int, "its fingerprint is not a number")
         model._fingerprint = data["fingerprint"]
     if data["out_of_bag"] is not None:
         vars(model).update(_out_of_bag(model, *data["out_of_bag"]))
     if data["quantiles"] is not None:
-        from ..insight.quantiles import check
-
-        require(not classes, "a classifier has quantiles")
-        require(all(isinstance(array, np.ndarray) for array in data["quantiles"].values()), "quantiles are not arrays")
-        check(data["quantiles"], forest)
-        model._quantile_data = data["quantiles"]
+        model._quantile_data = _quantiles(model, data["quantiles"])
     return model
 
 

@@ -21,7 +21,8 @@ _BATCH_NODES = 1 << 17  # the work on so many stays in the cache
 
 def checked(array: Any, name: str, dtype: Any, *shape: int | None) -> np.ndarray:
     """An array of this type and shape, where None stands for any size."""
-    require(isinstance(array, np.ndarray) and np.issubdtype(array.dtype, dtype), f"{name} has the wrong type")
+    is_numbers = isinstance(array, np.ndarray) and array.dtype.kind in "biuf"
+    require(is_numbers and np.issubdtype(array.dtype, dtype), f"{name} has the wrong type")
     fits = array.ndim == len(shape) and all(want in (None, size) for want, size in zip(shape, array.shape, strict=True))
     require(fits, f"{name} has the wrong shape")
     return array

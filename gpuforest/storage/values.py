@@ -38,7 +38,6 @@ _TYPES: dict[str, tuple[Callable[[Any], Any], Callable[..., Any]]] = {
     "builtins.float": (lambda value: [repr(value)], float),
     "builtins.bytes": (lambda value: [value.hex()], bytes.fromhex),
     "builtins.tuple": (list, lambda *items: items),
-    "builtins.range": (lambda value: [value.start, value.stop, value.step], range),
     "builtins.dict": (lambda value: map(list, value.items()), lambda *pairs: dict(pairs)),
     "decimal.Decimal": (lambda value: [str(value)], Decimal),
     "uuid.UUID": (lambda value: [str(value)], UUID),
@@ -70,7 +69,7 @@ def encode(value: Any, arrays: list[np.ndarray]) -> Any:
     """`value` as JSON data. Its plain arrays are appended to `arrays`."""
     if value is None or type(value) in (bool, int, str) or (type(value) is float and math.isfinite(value)):
         return value
-    if type(value) is list:
+    if type(value) in (list, range):
         return [encode(item, arrays) for item in value]
     if isinstance(value, np.ndarray) and value.dtype.kind in "biufSUmM":
         arrays.append(value if value.itemsize else value.astype(f"{value.dtype.kind}1"))
