@@ -24,6 +24,7 @@ from .plan import Plan
 from .pruning import grow_best_first
 
 _FEWEST_ENTRIES = 64  # a GPU that cannot take a part of this size is of no use
+_BUSY_ENTRIES = 1 << 22
 _NODE_START = 2  # the field of a slot's record that holds a position
 
 
@@ -82,6 +83,12 @@ class PartGrower(Grower):
             self._gpu = (engine.xp.cuda.Device().id, engine.xp.cuda.get_current_stream())
             room = min(room, engine.free_bytes())
         self.most_entries = max(room // entry_bytes, _FEWEST_ENTRIES)
+
+    def trees_at_once(self, n_trees: int) -> int:
+        """Small trees share a part, so that a GPU has enough to do."""
+        n_fitting = min(self.most_entries, _BUSY_ENTRIES) // self.plan.entries_per_tree
+        n_shared = min(n_fitting, n_trees // self.device.n_workers, 256) if self.engine.name == "cuda" else 1
+        return max(super().trees_at_once(n_trees), n_shared)
 
     def grow_nodes(self, work: Work, roots: np.ndarray) -> None:
         jobs = roots

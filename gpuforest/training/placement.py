@@ -39,9 +39,9 @@ def or_on_host(function: Callable[[Device], Result], device: Device, n_jobs: int
 
 
 def shrink_chunks(device: Device) -> None:
-    """A GPU that is nearly full takes smaller chunks."""
+    """A GPU that is nearly full takes smaller chunks. A sort needs many times its input."""
     if device.name == "cuda":
-        device.chunk_cells = max(min(device.chunk_cells, device.free_bytes() // 128), 1)
+        device.chunk_cells = max(min(device.chunk_cells, device.free_bytes() // 256), 1)
 
 
 def holds_table(device: Device, n_rows: int, n_features: int) -> bool:
