@@ -91,7 +91,7 @@ def best_splits(first_child: Array, decreases: Array, n_trees: int, n_splits: in
     """
     taken = np.zeros(len(first_child), np.bool_)
     for root in range(n_trees):
-        frontier = [(0.0, np.int64(root))] * (first_child[root] >= 0)
+        frontier = [(0.0, np.int64(root))] * int(first_child[root] >= 0)
         for _ in range(n_splits):
             if not frontier:
                 break
