@@ -63,6 +63,7 @@ def regressor(frame):
     return model
 
 
+@pytest.mark.filterwarnings("ignore:Some inputs do not have OOB")
 def test_train_grows_the_forest_of_the_frame(frame):
     frame.loc[:9, "kind"] = None
     frame.assign(w=np.arange(300) % 3).to_csv("data.csv", index=False)
@@ -211,6 +212,11 @@ def test_doctor_fails_only_if_a_gpu_is_wasted(monkeypatch, gpu_present):
     checks = {check["name"]: check for check in result("doctor", code=int(gpu_present))["checks"]}
     assert checks["Forest on cpu"]["status"] == "ok"
     assert checks["CUDA"]["cure"] == ("Mend it." if gpu_present else "")
+
+
+def test_doctor_compares_the_devices(cuda, monkeypatch):
+    monkeypatch.setattr(sys.modules["gpuforest.cli.doctor"].shutil, "which", lambda name: None)
+    assert result("doctor")["checks"][-1]["found"] == "identical"
 
 
 def test_doctor_notices_devices_that_differ(monkeypatch):

@@ -81,6 +81,8 @@ SAME = {
     "blank rows": "\n" + CSV.replace("\n", "\n\n  \n,,,,,\n", 3) + "\n\n",
     "title": "Sales, 2024\n\n" + CSV,
     "padded title": "Sales,,,,,\r\n,,,,,\r\n" + CSV,
+    "two-row header": "Where,What,What,When,Other,Other\n" + CSV,
+    "title over two lines": '"Sales\nof 2024",,,,,\n' + CSV,
     "comments": "# one\n# two\nsep=,\n" + CSV,
     "padded cells": FRAME.to_csv(index=False, sep=";").replace(";", " ; ").replace('" ;', '";'),
     "trailing separator": CSV.replace("\n", ",\n"),
@@ -148,6 +150,14 @@ def test_other_spellings_of_numbers_and_dates_never_pass_for_categories(save, sp
     path = save("a,y\n" + "".join(f"{spell.format(i % 10 if 'Mon' in spell else i)},1\n" for i in range(20)))
     error = refusal(training_data, path, "y")
     assert training_data(path, "y", **error.cures[-2].options).table.schema.columns[0].kind == "category"
+
+
+def test_a_target_that_is_mostly_numbers_can_be_classes_but_cannot_be_left_out(save):
+    path = save("Sizes,\na,y\n1,1\n2,2\n3,many\n")
+    found = [training_data(path, "y", **cure.options).y.tolist() for cure in refusal(training_data, path, "y").cures]
+    assert found == [[1, 2], ["1", "2", "many"]]
+    with pytest.raises(TypeError, match="as strings"):
+        training_data(path, np.arange(3))
 
 
 def test_a_stray_cell_far_down_is_found(save):

@@ -6,6 +6,7 @@ import pickle
 import subprocess
 import sys
 from decimal import Decimal
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -168,12 +169,12 @@ def test_lists_and_records():
     assert_array_equal(predicted(pd.DataFrame({"v": [4], "s": ["b"]}), records), [[1, 4]])
 
 
-def test_device_arrays_stay_on_the_device():
-    cupy = pytest.importorskip("cupy")
-    X = cupy.asarray(np.array([[1.5, 30], [2.5, NAN], [3.5, 10]], np.float32))
-    table = training_table(X, [1])
-    assert table.on_device
-    assert_array_equal(cupy.concatenate(list(table.chunks(2))).get(), [[1.5, 1], [2.5, NAN], [3.5, 0]])
+def test_device_arrays_stay_on_the_device(cuda):
+    X = cuda.asarray(np.array([[1.5, 30], [2.5, NAN], [3.5, 10]], np.float32))
+    for wrapped in (X, SimpleNamespace(__cuda_array_interface__=X.__cuda_array_interface__)):
+        table = training_table(wrapped, [1])
+        assert table.on_device
+        assert_array_equal(cuda.concatenate(list(table.chunks(2))).get(), [[1.5, 1], [2.5, NAN], [3.5, 0]])
 
 
 @pytest.mark.parametrize("make", [pd.DataFrame, pl.DataFrame, pa.table])

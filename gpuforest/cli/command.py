@@ -71,7 +71,7 @@ def _run(function: Callable[[], Report], as_json: bool) -> None:
 def as_command(function: Callable[..., Report]) -> Callable[..., None]:
     """Adapts a function for Typer. A parameter whose type is a dataclass stands for one flag for each field."""
     own = inspect.signature(function).parameters
-    groups = {name: p.annotation for name, p in own.items() if dataclasses.is_dataclass(p.annotation)}
+    groups: dict[str, Any] = {name: p.annotation for name, p in own.items() if dataclasses.is_dataclass(p.annotation)}
     keyword = functools.partial(inspect.Parameter, kind=inspect.Parameter.KEYWORD_ONLY)
     parameters = [
         keyword(name, default=p.default, annotation=p.annotation) for name, p in own.items() if name not in groups

@@ -37,8 +37,8 @@ def _trial(name: str, X: np.ndarray, y: np.ndarray, model: Any) -> dict[str, Any
         "n_features": X.shape[1],
         "fit_seconds": seconds,
         "accuracy": float(model.score(X_test, y_test)),
-        "row_label": int(y_test[1]),
-        "row_votes": dict(Counter(model.predict_trees(X_test[1:2])[0].tolist()).most_common()),
+        "row_label": int(y_test[0]),
+        "row_votes": dict(Counter(model.predict_trees(X_test[:1])[0].tolist()).most_common()),
     }
 
 

@@ -108,7 +108,7 @@ def _report(model: Any, labelled: LabelledData, task: str, seconds: float, outpu
         "oob_score": oob_score,
         "top_features": top,
     }
-    parts = [columns_table(schema), table(["Top feature", "Importance"], top.items())]
+    parts: list[Any] = [columns_table(schema), table(["Top feature", "Importance"], top.items())]
     if labelled.table.scan.row_labels:
         parts.append("Left out the column without a name, as the index of a data frame.")
     parts.append(f"Rows: {n_rows:,} used, {labelled.n_skipped:,} skipped for want of a label.")

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..tables import Column, Schema
-from ..tables.schema import listed_features
+from ..tables.schema import Kind, listed_features
 from .features import count_levels, trained_fields
 from .labels import Labels, label_field, may_be_labelled
 from .options import Cure, FileError, ReadOptions, as_list
@@ -51,7 +51,9 @@ def training_data(
     if not features:
         raise FileError(f"{scan.location} has no column left to learn from.")
     listed = _listed(scan, categorical_features, features)
-    survey = Survey(scan, may_be_labelled(targets), listed, {column.name: None for column in _find_all(scan, parse)})
+    expected: dict[str, Kind | None] = {column.name: None for column in _find_all(scan, parse)}
+    expected |= {column.name: "number" for column in weights}
+    survey = Survey(scan, may_be_labelled(targets), listed, expected, essential=[column.name for column in targets])
     fields = survey.fields([*targets, *weights, *features])
     labels = Labels(scan, [label_field(scan, fields[c.name]) for c in targets], [fields[c.name] for c in weights])
     y, sample_weight, n_skipped = labels.read(as_written=listed)

@@ -22,6 +22,7 @@ from .spelling import GAPS
 SPACED_CELL = r'"[^"]*"|\S+'
 _SEPARATORS = "\t;|,"  # among equals the first wins: commas are common inside cells
 _HEAD_CHARACTERS, _HEAD_LINES = 2**16, 50  # at least both
+_TITLE_ROWS = 10
 _VALUE = re.compile(r"(?i)[-+(]?[.,]?\d[\d.,:/ tz+-]*(e[-+]?\d+)?\)?|true|false")
 
 Rows = list[list[str]]
@@ -99,13 +100,18 @@ def _is_header(row: list[str], below: Rows, known_names: Collection[str]) -> boo
     return not any(map(_VALUE.fullmatch, row)) and 2 * sum(row[j] in columns[j] for j in words) < len(words)
 
 
-def _first_row(rows: Rows, width: int, options: ReadOptions) -> int:
-    """Passes over titles: rows of another width, or with no number and at most half of their cells filled."""
-    for i, row in enumerate(rows):
-        is_sparse = 2 * sum(map(bool, row)) <= width and width > 2 and not any(map(_VALUE.fullmatch, row))
-        if any(row) and (options.skip_rows is not None or (len(row) == width and not is_sparse)):
-            return i
-    return 0
+def _first_row(rows: Rows, width: int, known_names: Collection[str]) -> int:
+    """The first row with a known name, or else the first that is no title.
+
+    A title has another width than the table, or no number and at most half of its cells filled.
+    """
+
+    def is_sparse(row: list[str]) -> bool:
+        return 2 * sum(map(bool, row)) <= width and width > 2 and not any(map(_VALUE.fullmatch, row))
+
+    full = [i for i, row in enumerate(rows) if len(row) == width and any(row) and not is_sparse(row)]
+    wordy = (i for i in full[:_TITLE_ROWS] if not any(map(_VALUE.fullmatch, rows[i])))
+    return next((i for i in wordy if any(cell.casefold() in known_names for cell in rows[i])), full[0] if full else 0)
 
 
 def _drop_empty_tail(rows: Rows, width: int) -> tuple[Rows, int]:
@@ -123,7 +129,8 @@ def find_layout(path: Path, options: ReadOptions, known_names: Collection[str]) 
     if not any(any(row) for row in rows if len(row) == full_width):
         raise FileError(f"{path} has no rows.")
     rows, width = _drop_empty_tail(rows, full_width)
-    first, skipped = _first_row(rows, width, options), options.skip_rows or 0
+    top = next(i for i, row in enumerate(rows) if any(row))
+    first, skipped = _first_row(rows, width, known_names) if options.skip_rows is None else top, options.skip_rows or 0
     has_header = options.header
     if has_header is None:
         below = [row for row in rows[first + 1 : first + 200] if len(row) == width]

@@ -76,4 +76,7 @@ class ReadOptions:
 
 
 def as_list(names: str | Sequence[str] | None) -> list[str]:
-    return [names] if isinstance(names, str) else list(names or ())
+    listed = [] if names is None else [names] if isinstance(names, (str, int)) else list(names)
+    if others := [name for name in listed[:100] if not isinstance(name, str)]:
+        raise TypeError(f"With a file, columns and cells are given as strings, not as {others[0]!r}.")
+    return listed

@@ -19,7 +19,7 @@ from .options import FileError, ReadOptions
 from .paths import COMPRESSIONS, find_files
 from .spelling import literal, literals, macros
 
-_MAX_THREADS = 8  # each holds a part of a file in memory
+_MAX_THREADS = 4  # each holds a part of a file in memory
 _OWN_MESSAGE = "gpuforest: "
 _TOTAL = "(?i) *((grand )?totals?|sum):? *"
 
@@ -37,7 +37,7 @@ def _connect() -> Any:
         import pyarrow  # noqa: F401
     except ImportError as error:
         raise ImportError("Reading files needs DuckDB and PyArrow: pip install duckdb pyarrow") from error
-    settings = {
+    settings: dict[str, Any] = {
         "autoinstall_known_extensions": False,
         "autoload_known_extensions": False,
         "enable_external_file_cache": False,  # it would keep the files in memory
@@ -46,6 +46,8 @@ def _connect() -> Any:
     }
     connection = duckdb.connect(config=settings)
     connection.execute("SET GLOBAL TimeZone = 'UTC'; SET enable_progress_bar = false")
+    # Reading ahead holds whole row groups, which doubles the memory and gains nothing on a local disk.
+    connection.execute("SET GLOBAL disable_parquet_prefetching = true; SET GLOBAL read_ahead_depth = 0")
     return connection
 
 

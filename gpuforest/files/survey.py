@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ..tables.schema import Kind
@@ -85,15 +86,15 @@ def _stored_field(scan: Scan, column: RawColumn) -> Field:
     return text_field(scan, column)
 
 
+@dataclass
 class Survey:
-    """Reads columns over the rows that meet `where`.
+    """Finds how to read columns, from the rows that meet `where`."""
 
-    Columns in `listed` are meant as categories. Those in `expected` must be of the kind that it gives, and are
-    converted even from a Parquet file's text.
-    """
-
-    def __init__(self, scan: Scan, where: str, listed: Collection[str], expected: Mapping[str, Kind | None]) -> None:
-        self.scan, self.where, self.listed, self.expected = scan, where, listed, expected
+    scan: Scan
+    where: str
+    listed: Collection[str]  # columns that are meant as categories
+    expected: Mapping[str, Kind | None]  # columns to convert, even in a Parquet file, and their kinds where known
+    essential: Collection[str] = ()  # columns that cannot be left out
 
     def fields(self, columns: Sequence[RawColumn]) -> dict[str, Field]:
         fields = {c.name: _stored_field(self.scan, c) for c in columns if not self._is_spelled(c)}
@@ -216,5 +217,5 @@ class Survey:
                 cures = [Cure("If that cell means no value", {"missing": [cell]})]
         if not self.expected.get(name):
             cures += [Cure("If it is a category", {"categorical_features": [name]})]
-            cures += [Cure("To leave it out", {"drop": [name]})]
+            cures += [Cure("To leave it out", {"drop": [name]})] * (name not in self.essential)
         return FileError(f"Column {name!r} {problem}", *cures)
