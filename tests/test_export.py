@@ -111,15 +111,14 @@ def test_onnxruntime_predicts_what_we_do(case, categories):
 def test_treelite_predicts_what_we_do(case, categories):
     model, X = fitted(case, categories), table(1, categories=categories)
     exported = treelite.Model.deserialize_bytes(model.to_treelite().serialize_bytes())
-    matrix = server_input(X, exported.attributes)
+    description = json.loads(exported.get_header_accessor().get_field("attributes"))
+    matrix = server_input(X, description)
     answer = treelite.gtil.predict(exported, matrix, nthread=1)
     assert (treelite.gtil.predict_leaf(exported, matrix, nthread=1) == model.apply(X)).all()
     if hasattr(model, "classes_"):
         for output, shares in enumerate(probabilities(model, X)):
             assert (answer[:, output, : shares.shape[1]] == shares).all()
-        labels = [
-            np.array(known)[answer[:, i].argmax(axis=1)] for i, known in enumerate(exported.attributes["classes"])
-        ]
+        labels = [np.array(known)[answer[:, i].argmax(axis=1)] for i, known in enumerate(description["classes"])]
         assert (np.transpose(labels) == model.predict(X).reshape(len(X), -1)).all()
     else:
         assert (answer[:, :, 0] == model.predict(X).reshape(len(X), -1)).all()

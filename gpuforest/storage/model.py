@@ -115,11 +115,11 @@ def _draws(fits: list[Any], forest: Forest, weights_count_draws: bool) -> list[D
     return draws
 
 
-def _out_of_bag(model: Any, score: Any, votes: Any) -> dict[str, Any]:
+def _set_out_of_bag(model: Any, score: Any, votes: Any) -> None:
     classes, n_outputs = model._classes, model.n_outputs_
     shape = ([max(map(len, classes))] if classes else []) + [n_outputs] * (n_outputs > 1)
     checked(votes, model._oob_attribute, np.float64, model._draws[0].sampling.n_rows, *shape)
-    return {"oob_score_": score, model._oob_attribute: votes}
+    vars(model).update({"oob_score_": score, model._oob_attribute: votes})
 
 
 def _quantiles(model: Any, arrays: Any) -> dict[str, np.ndarray]:
@@ -132,7 +132,7 @@ def _quantiles(model: Any, arrays: Any) -> dict[str, np.ndarray]:
 
 
 def _restore(data: dict[str, Any]) -> Any:
-    model = _ESTIMATORS[data["estimator"]](**data["parameters"])
+    model: Any = _ESTIMATORS[data["estimator"]](**data["parameters"])
     classes, n_outputs, schema = data["classes"], data["n_outputs"], _schema(data["columns"], data["named"])
     require(_is_count(n_outputs, 1, MAX_ROWS), "its number of outputs is out of range")
     require(type(classes) is list and len(classes) == n_outputs * hasattr(model, "predict_proba"), "classes are amiss")
@@ -150,7 +150,7 @@ def _restore(data: dict[str, Any]) -> Any:
         require(type(data["fingerprint"]) is int, "its fingerprint is not a number")
         model._fingerprint = data["fingerprint"]
     if data["out_of_bag"] is not None:
-        vars(model).update(_out_of_bag(model, *data["out_of_bag"]))
+        _set_out_of_bag(model, *data["out_of_bag"])
     if data["quantiles"] is not None:
         model._quantile_data = _quantiles(model, data["quantiles"])
     return model
