@@ -160,6 +160,16 @@ def test_a_target_that_is_mostly_numbers_can_be_classes_but_cannot_be_left_out(s
         training_data(path, np.arange(3))
 
 
+@pytest.mark.parametrize("cell", ["5%", "$5.50", "5 €"])
+def test_even_a_single_amount_with_a_sign_is_asked_about(save, cell):
+    assert cell in str(refusal(training_data, save(f"a,y\n{cell},1\n"), "y"))
+
+
+def test_a_given_format_turns_digits_into_dates(save):
+    path = save(FRAME.to_csv(index=False, date_format="%Y%m%d"))
+    assert_reads_as(training_data(path, "label", date_format="%Y%m%d"), FRAME)
+
+
 def test_a_stray_cell_far_down_is_found(save):
     path = save("a,y\n" + "1.5,1\n" * 100_000 + "x,2\n")
     assert "data row 100001 has 'x'" in str(refusal(training_data, path, "y"))

@@ -11,9 +11,9 @@ TEXT_GAPS = ("NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "<NA>", "#N/A", "
 GAPS = ("", *TEXT_GAPS, "na", "None", "none", "NaT", "-", ".")  # among numbers and dates, these too say "no value"
 
 READINGS: dict[str, Kind] = {  # by macro, in order of preference
+    "as_given_date": "datetime",
     "as_number": "number",
     "as_boolean": "boolean",
-    "as_given_date": "datetime",
     "as_date": "datetime",
     "as_day_first": "datetime",
     "as_month_first": "datetime",
@@ -21,7 +21,7 @@ READINGS: dict[str, Kind] = {  # by macro, in order of preference
 }
 
 # What looks like a number or a date, though no macro may read it.
-NUMERAL = r"[-+−(]?[.,]?\p{Nd}[\p{Nd}.,．\pZ'’]*[-)]?"  # noqa: RUF001
+NUMERAL = r"[-+−(]?(\p{Sc} ?)?[.,]?\p{Nd}[\p{Nd}.,．\pZ'’]*[-)%\p{Sc}]?"  # noqa: RUF001
 QUANTITY = r"[-+]?(\p{Sc}|[A-Z]{3} )? ?[-+(]?\d[\d.,\pZ'’]*\)? ?\D{0,8}"  # noqa: RUF001
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 DATE = (

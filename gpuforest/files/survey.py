@@ -128,7 +128,8 @@ class Survey:
         found = self.scan.fetch(f"""
             SELECT j, max(abs(number)) FILTER (isfinite(number)), {grouped}
             FROM (SELECT *, as_number(x) AS number FROM ({unnested(columns, self.where)}))
-            GROUP BY j HAVING bool_and(CASE WHEN number IS NULL THEN is_gap(x) ELSE true END)""")
+            GROUP BY j HAVING bool_and(CASE WHEN number IS NULL THEN is_gap(x) ELSE true END)
+                AND count(as_given_date(x)) < greatest(count(number), 1)""")
         fields = {}
         for j, largest, is_ambiguous in found:
             column = columns[j]
