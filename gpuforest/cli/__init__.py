@@ -10,7 +10,9 @@ from .command import as_command
 from .demo import demo
 from .doctor import doctor
 from .evaluate import evaluate
+from .explain import explain
 from .export import export
+from .importance import importance
 from .predict import predict
 from .train import train
 
@@ -20,7 +22,7 @@ app = typer.Typer(
     rich_markup_mode=None,  # Rich's boxes cut long flags short
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for function in (train, predict, evaluate, export, demo, doctor):
+for function in (train, predict, evaluate, explain, importance, export, demo, doctor):
     app.command()(as_command(function))
 
 

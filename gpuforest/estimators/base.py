@@ -152,6 +152,8 @@ class BaseForest(ExportMixin, InsightMixin, MultiOutputMixin, Parameters):
         """The fitted attributes."""
         parts, draws = ([self.forest_], self._draws) if numbers.start else ([], [])
         fingerprint = trainer.fingerprint()
+        if numbers.start and fingerprint != vars(self).get("_fingerprint"):
+            fingerprint = -1  # the trees learned from different tables, so none is the training data
         if numbers:
             parts.append(self._grow(trainer, numbers, saved))
             draws = [*draws, voting.Draws(trainer.plan.seed, numbers, trainer.plan.sampling)]

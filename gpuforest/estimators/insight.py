@@ -1,5 +1,110 @@
-"""Ways to look inside a fitted forest."""
+"""Ways to look inside a fitted forest. docs/explaining.md describes them."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+import numpy as np
+from sklearn.utils import Bunch, check_random_state
+
+from ..devices import Device
+from ..devices.cpu import CpuDevice
+from ..insight import oob
+from ..insight.explanation import Explanation, check_count, check_index, explain
+from ..insight.shap import Explainer
+from ..insight.text import TreeText
+from ..training.fingerprint import fingerprint
+from ..training.placement import or_on_host
+from ..training.targets import check_weights
+
+_NOT_TRAINING_DATA = (
+    "X and y are not the data that this model was fitted on{}. Out-of-bag measures need the same rows in the same "
+    "order. For other data use sklearn.inspection.permutation_importance, or the model's score."
+)
 
 
 class InsightMixin:
-    pass
+    def _explainer(self: Any) -> Explainer:
+        self._check_fitted()
+        forest = self._voting_forest(self.forest_, self._classes)
+        return self._cached("explainer" if forest is self.forest_ else "hard explainer", lambda: Explainer.of(forest))
+
+    def shap_values(self: Any, X: Any) -> Any:
+        """Exact path-dependent SHAP values: with `expected_value_` they sum to `predict` or `predict_proba`.
+
+        The shape is (n_rows, n_features), with a last axis for a classifier's classes or a regressor's several
+        outputs. A classifier with several outputs gives a list.
+        """
+        table, device = self._prediction_input(X)
+        explainer, counts = self._explainer(), [len(known) for known in self._classes]
+        outputs = or_on_host(lambda on: explainer.by_output(table, counts, on), device, self.n_jobs)
+        if not counts:
+            return outputs[0] if self.n_outputs_ > 1 else outputs[0][..., 0]
+        return outputs if self.n_outputs_ > 1 else outputs[0]
+
+    @property
+    def expected_value_(self: Any) -> Any:
+        """The mean answer over the training rows, from which SHAP values start. Shaped like one row's answer."""
+        expected = self._explainer().expected.copy()
+        if len(self._classes) > 1:
+            return np.split(expected, np.cumsum([len(known) for known in self._classes])[:-1])
+        return expected if self._classes or self.n_outputs_ > 1 else float(expected[0])
+
+    def explain(self, row: Any, *, label: Any = None, output: int = 0) -> Explanation:
+        """The votes on one row, the features that moved its answer, and its path through any tree.
+
+        `row` is a table of one row, a vector, a pandas Series or a dict. `label` picks the class whose probability
+        is explained; by default it is the predicted one.
+        """
+        return explain(self, row, label, output)
+
+    def tree_text(self: Any, tree: int = 0, *, max_depth: int | None = None) -> str:
+        """One tree as indented rules."""
+        self._check_fitted()
+        if max_depth is not None:
+            check_count(max_depth, "max_depth")
+        chosen = self.forest_.tree(check_index(tree, self.forest_.n_trees, "tree"))
+        return TreeText(chosen, self.schema_, self._classes).whole(max_depth)
+
+    def oob_permutation_importance(
+        self: Any, X: Any, y: Any, *, sample_weight: Any = None, random_state: Any = None
+    ) -> Bunch:
+        """How much worse each tree scores on its out-of-bag rows when a feature's values are mixed among them.
+
+        X and y must be the training data. As from scikit-learn's `permutation_importance`, the result has
+        `importances_mean`, `importances_std` and `importances`, which here has a column for each tree. The unit is
+        accuracy or R². Without a `random_state`, the mixing follows from the model's own seed.
+        """
+        data, device = self._training_data(X, y)
+        seed = data.draws[0].seed ^ 1 if random_state is None else check_random_state(random_state).randint(2**31)
+        weights = check_weights(sample_weight, data.table.n_rows)
+        return or_on_host(lambda on: oob.permutation_importance(data, weights, seed, on), device, self.n_jobs)
+
+    def oob_error_curve(self: Any, X: Any, y: Any) -> np.ndarray:
+        """The out-of-bag error of the first 1, 2, ... trees: the share misclassified, or the mean squared error.
+
+        X and y must be the training data.
+        """
+        data, device = self._training_data(X, y)
+        return or_on_host(lambda on: oob.error_curve(data, on), device, self.n_jobs)
+
+    def _training_data(self: Any, X: Any, y: Any) -> tuple[oob.Training, Device]:
+        """Refuses any other data: trees would be scored on rows that they had learned."""
+        self._check_fitted()
+        if not all(draws.sampling.n_draws for draws in self._draws):
+            raise ValueError("Without a bootstrap no row is out of bag. Fit with bootstrap=True.")
+        if isinstance(X, (str, os.PathLike)):
+            from ..files import evaluation_data
+
+            if not isinstance(y, str):
+                raise ValueError("With a file, y must be the name of one column.")
+            X, y, *_ = evaluation_data(X, self.schema_, y, classes=self._classes[0].tolist() if self._classes else ())
+        table, device = self._prediction_input(X)
+        if sizes := {draws.sampling.n_rows for draws in self._draws} - {table.n_rows}:
+            raise ValueError(_NOT_TRAINING_DATA.format(f": X has {table.n_rows:,} rows, not {sizes.pop():,}"))
+        targets = self._targets(y, table.n_rows, host := CpuDevice(1), None)
+        same_classes = [known.tolist() for known in targets.classes] == [known.tolist() for known in self._classes]
+        if not same_classes or fingerprint(table, targets, host) != vars(self).get("_fingerprint"):
+            raise ValueError(_NOT_TRAINING_DATA.format(""))
+        return oob.Training(self._voting_forest(self.forest_, self._classes), self._draws, table, targets), device

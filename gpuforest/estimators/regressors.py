@@ -11,7 +11,10 @@ from sklearn.metrics import r2_score
 from sklearn.utils._param_validation import StrOptions
 
 from ..devices import Device, to_host
+from ..insight.quantiles import check_levels, collect, find_quantiles, merge
 from ..kernels.rules.layout import Array
+from ..training.placement import or_on_host
+from ..training.scheduler import LocalTrainer
 from ..training.targets import Targets, number_targets
 from .base import BaseForest
 
@@ -25,15 +28,31 @@ class ForestRegressor(RegressorMixin, BaseForest):
     _: KW_ONLY
     criterion: str = "squared_error"
     max_features: int | float | str | None = 1.0
+    quantiles: bool = False
 
     _oob_attribute = "oob_prediction_"
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         **BaseForest._parameter_constraints,
         "criterion": [StrOptions({"squared_error", "poisson"})],
+        "quantiles": ["boolean"],
     }
 
     def _targets(self, y: Any, n_rows: int, device: Device, known: list[np.ndarray] | None) -> Targets:
         return number_targets(y, n_rows, device)
+
+    def _train(self, trainer: Any, numbers: range, saved: Any) -> dict[str, Any]:
+        data = vars(self).get("_quantile_data") if numbers.start and self.quantiles else None
+        if self.quantiles and not isinstance(trainer, LocalTrainer):
+            raise ValueError("quantiles=True is not supported on a cluster. Fit with gpuforest's ordinary estimator.")
+        if self.quantiles and numbers.start and data is None:
+            raise ValueError("warm_start cannot add quantiles to trees grown without them. Fit with warm_start=False.")
+        state = super()._train(trainer, numbers, saved)
+        if self.quantiles and numbers:
+            new_trees = state["forest_"].part(numbers.start, numbers.stop) if numbers.start else state["forest_"]
+            rows = (trainer.coded, to_host(trainer.targets.columns), state["_draws"][-1])
+            added = or_on_host(lambda on: collect(new_trees, *rows, on), trainer.device, self.n_jobs)
+            data = added if data is None else merge(data, added)
+        return state | {"_quantile_data": data}
 
     def _score_votes(self, votes: np.ndarray, targets: Targets) -> float:
         metric = self.oob_score if callable(self.oob_score) else r2_score
@@ -50,6 +69,23 @@ class ForestRegressor(RegressorMixin, BaseForest):
         """Each tree's own prediction: (n_rows, n_trees), or (n_rows, n_trees, n_outputs)."""
         return _drop_single_output(self._tree_answers(X, lambda values: values))
 
+    def predict_quantiles(self, X: Any, quantiles: Any) -> Array:
+        """Quantiles of the target given each row: (n_rows, n_quantiles), or (n_rows, n_outputs, n_quantiles).
+
+        Needs `quantiles=True` in the fit. `[0.05, 0.95]` gives a 90% interval; a single number drops the last axis.
+        """
+        self._check_fitted()
+        levels, forest, data = check_levels(quantiles), self.forest_, vars(self).get("_quantile_data")
+        if data is None:
+            raise ValueError("This model keeps no targets in its leaves. Fit it with quantiles=True.")
+
+        def find(chunk: Array, device: Device) -> Array:
+            placed = self._cached(f"quantiles on {device.name}", lambda: {k: device.put(v) for k, v in data.items()})
+            return find_quantiles(forest, placed, chunk, levels.ravel(), device)
+
+        found = self._map_rows(X, find, forest.n_trees + levels.size * self.n_outputs_)
+        return found.reshape(len(found), *[self.n_outputs_] * (self.n_outputs_ > 1), *levels.shape)
+
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The coefficient of determination, R²."""
         return r2_score(to_host(y), to_host(self.predict(X)), sample_weight=to_host(sample_weight))
@@ -58,8 +94,8 @@ class ForestRegressor(RegressorMixin, BaseForest):
 class RandomForestRegressor(ForestRegressor):
     """A random forest regressor, with scikit-learn's parameters and defaults. docs/api.md describes each.
 
-    Its own are `device` ("auto", "cuda" or "cpu"), `max_features_per_tree` and `categorical_features`. The same
-    data, parameters and `random_state` give the same forest on either device.
+    Its own are `device` ("auto", "cuda" or "cpu"), `quantiles`, `max_features_per_tree` and `categorical_features`.
+    The same data, parameters and `random_state` give the same forest on either device.
     """
 
 

@@ -1,0 +1,1 @@
+"""Looking inside a fitted forest: importances, feature selection, explanations and quantiles."""
