@@ -49,7 +49,9 @@ def generate(
     for _ in range(n_outputs + (n_classes > 10)):
         a, b, c, d, e = X[:, rng.permutation(min(n_features, 12))[:5]].T
         linear = X[:, :20] @ rng.normal(0, 0.2, min(n_features, 20)).astype(np.float32)
-        signals.append(a * b + np.sin(2 * c) + (d > 0.5) + e + linear + rng.normal(0, 0.1 if n_classes > 10 else 0.5, n_rows))
+        signals.append(
+            a * b + np.sin(2 * c) + (d > 0.5) + e + linear + rng.normal(0, 0.1 if n_classes > 10 else 0.5, n_rows)
+        )
     X[:, 1::4], X[:, 2::4] = np.exp(X[:, 1::4]), (4 * X[:, 2::4]).round()
     if missing:
         X[rng.random(X.shape, np.float32) < missing] = np.nan
@@ -78,6 +80,14 @@ def crowded(n_rows: int = 50_000) -> Problem:
     return Problem(X, np.where(common, X[:, 0] % 2, 0.5) + 0.2 * X[:, 1] + rng.normal(0, 0.1, n_rows))
 
 
+def like_covertype() -> Problem:
+    """581,012 rows of 7 classes: ten whole-number columns, and 44 that spell out two categories."""
+    X, y, *_ = generate(464_810, 10, 7)
+    rng = np.random.default_rng(0)
+    area, soil = (y + rng.integers(0, 2, len(y))) % 4, (5 * y + rng.geometric(0.15, len(y))) % 40
+    return Problem(np.c_[(50 * X).round(), np.eye(4)[area], np.eye(40)[soil]].astype(np.float32), y)
+
+
 def read_parquet(path: Path) -> Problem:
     """Text and categories become integer codes. A float target means regression."""
     import pandas as pd
@@ -89,7 +99,9 @@ def read_parquet(path: Path) -> Problem:
         codes = pd.factorize(frame[name], sort=True)[0]
         frame[name] = np.where(codes < 0, np.nan, codes)
     X = np.ascontiguousarray(frame.to_numpy(np.float32, na_value=np.nan))
-    return Problem(X, y.to_numpy(np.float64) if y.dtype.kind == "f" else pd.factorize(y, sort=True)[0], None, categories)
+    return Problem(
+        X, y.to_numpy(np.float64) if y.dtype.kind == "f" else pd.factorize(y, sort=True)[0], None, categories
+    )
 
 
 def in_folder(folder: Path) -> dict[str, Case]:
@@ -117,6 +129,8 @@ GENERATED = {
     "100k x 28, extra-trees regression": _case(100_000, 28, 0, extra_trees=True),
     "1M x 28, 2 classes": _case(1_000_000, 28, 2),
     "1M x 28, 2 classes, depth 8": _case(1_000_000, 28, 2, params={"max_depth": 8}),
+    "1M x 28, 2 classes, depth 16": _case(1_000_000, 28, 2, params={"max_depth": 16}),
+    "covertype's shape, all features": Case(like_covertype, {"max_features": 1.0, "max_depth": 30}),
     "1M x 28, regression": _case(1_000_000, 28, 0),
     "10M x 28, 2 classes": _case(10_000_000, 28, 2),
 }

@@ -12,7 +12,8 @@ import numpy as np
 from ..kernels.rules.finish import LeafWork
 from ..kernels.rules.layout import Array, Entries, Limits, Nodes, Sampling, Voters, Work
 
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 def array_module(array: Array) -> Any:

@@ -22,6 +22,8 @@ from ..kernels.rules.random import BLOCK_ROWS
 from .base import Device, Item, Result
 
 _BATCH_ENTRIES = 1 << 17  # enough work in a batch to hide its Python
+_STEPS_PER_ROW = 64  # as many nodes are packed in the time that a lone row takes through a tree
+_NO_LEAVES = np.empty((0, 0), np.int32)
 _CGROUP = Path("/sys/fs/cgroup")
 _count_cores = functools.cache(joblib.cpu_count)
 
@@ -117,9 +119,24 @@ class CpuDevice(Device):
     describe_leaves = staticmethod(finish.describe_leaves)
 
     def vote(self, forest: Voters, X: Array, drawn: Array, sums: Array) -> None:
-        vote.vote(forest, np.ascontiguousarray(X), drawn, sums)
+        _send_down(forest, X, drawn, sums, _NO_LEAVES)
 
     def find_leaves(self, forest: Voters, X: Array) -> Array:
         leaves = np.empty((len(X), len(forest.node_starts) - 1), np.int32)
-        vote.find_leaves(forest, np.ascontiguousarray(X), leaves)
+        _send_down(forest, X, _NO_LEAVES, np.empty((0, 0)), leaves)
         return leaves
+
+
+def _send_down(forest: Voters, X: Array, drawn: Array, sums: Array, leaves: Array) -> None:
+    """Packing the trees pays only for enough rows."""
+    X, n_trees = np.ascontiguousarray(X), len(forest.node_starts) - 1
+    X = X if X.flags.writeable else X.copy()  # or Numba would compile again
+    tree_size = len(forest.nodes.link) // n_trees
+    if len(X) < max(tree_size // _STEPS_PER_ROW, 16):
+        vote.send_singly(forest, X, drawn, sums, leaves)
+        return
+    missing = np.isnan(X)
+    cells = np.concatenate([X, np.where(missing, -np.inf, X)], axis=1) if missing.any() else X
+    cells = cells.copy() if forest.ranks.size and cells is X else cells
+    scratch = vote.make_scratch(forest)
+    vote.send_in_step(forest, X, cells, max(2 * tree_size, 2048), scratch, drawn, sums, leaves)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import cupy
 import numpy as np
@@ -50,7 +51,9 @@ class Levels:
         self.limits, self.targets, self.work = work.limits, work.entries.targets, wrap(work)
         self.spare = wrap(Entries(*map(cupy.empty_like, work.entries)))
         self.addends = wrap(cupy.empty((1 + len(self.targets), self.targets.shape[1]), np.int32))
-        self.n_sums, self.n_slots, self.room = _count_sums(self.limits), _count_slots(self.limits), 0
+        self.n_sums, self.n_slots = _count_sums(self.limits), _count_slots(self.limits)
+        self.level: Any = None  # a Level, with room for this many nodes
+        self.wrapped, self.room = None, 0
 
     def grow(self, jobs: np.ndarray) -> None:
         waiting = []

@@ -72,7 +72,7 @@ def _count_draws(max_samples: Any, n_rows: int, weights: np.ndarray | None) -> i
     if max_samples is None:
         return n_rows
     total = n_rows if weights is None else weights.sum()
-    n_draws = max_samples if isinstance(max_samples, Integral) else max(max_samples * total, 1)
+    n_draws = int(max_samples) if isinstance(max_samples, Integral) else max(max_samples * total, 1)
     if n_draws > MAX_ROWS:
         raise ValueError(f"max_samples={max_samples} asks for {n_draws:.3g} draws a tree; the limit is {MAX_ROWS:,}.")
     return int(n_draws)

@@ -27,8 +27,8 @@ def _as_array(values: Any) -> Array:
         import cupy
 
         return cupy.asarray(values) if hasattr(values, "__cuda_array_interface__") else cupy.from_dlpack(values)
-    if np.ma.is_masked(values):
-        return values.astype(object).filled(np.nan)
+    if isinstance(values, np.ma.MaskedArray) and values.mask.any():
+        return np.ma.filled(values.astype(object), np.nan)
     array = np.asarray(values)
     if array.dtype.kind in "US" and isinstance(values, (list, tuple)):  # NumPy would spell a NaN among strings "nan"
         _refuse_gaps(np.asarray(values, object))
@@ -129,7 +129,8 @@ def check_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
 
 def with_class_weights(weights: np.ndarray | None, targets: Targets, class_weight: Any) -> np.ndarray:
     """The rows' weights times their classes', with scikit-learn's meaning of `class_weight`."""
-    columns, factors = to_host(targets.columns), 1.0
+    columns = to_host(targets.columns)
+    factors = np.ones(columns.shape[1])
     if not isinstance(class_weight, str):
         labels = np.stack([classes[column] for classes, column in zip(targets.classes, columns, strict=True)], axis=1)
         single = len(columns) == 1 and isinstance(class_weight, list) and len(class_weight) == 1

@@ -148,11 +148,11 @@ def cut_gain(criterion: Number, judge: Judge, weight: Sides, score: Number) -> N
 
 @rule
 def if_monotonic(gain: Number, judge: Judge, weight: Sides, amount: Sides, direction: Number) -> tuple[Number, Number]:
-    """The gain if the children's means obey bounds and direction, and the point midway between them."""
+    """The gain if the children's means obey a constrained feature's bounds and direction, and their midpoint."""
     left, right = amount.left / weight.left, amount.right / weight.right
     bounded = (min(left, right) >= judge.lower) & (max(left, right) <= judge.upper)
     ordered = mul(right - left, f32(direction)) >= _ZERO
-    return where(bounded & ordered, gain, NO_GAIN), mul(left + right, _HALF)
+    return where((bounded & ordered) | (direction == 0), gain, NO_GAIN), mul(left + right, _HALF)
 
 
 def scoring(sides_of: Compiled) -> Compiled:

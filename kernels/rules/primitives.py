@@ -65,6 +65,10 @@ def converted(context: Any, builder: Any, values: Any, kinds: Any, target: Any) 
     return [convert(context, builder, value, kind, target) for value, kind in zip(values, kinds, strict=True)]
 
 
+def _on_gpu(builder: Any) -> bool:
+    return builder.module.triple.startswith("nvptx")
+
+
 def _conversion(dtype: Any) -> Any:
     def cast(typing: Any, value: Any) -> Any:
         target = shaped_like(dtype, value)
@@ -96,7 +100,10 @@ def where(typing: Any, condition: Any, chosen: Any, other: Any) -> Any:
     target = shaped_like(element(common(chosen, other)), condition, chosen, other)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.select(args[0], *converted(context, builder, args[1:], signature.args[1:], target))
+        choice = builder.select(args[0], *converted(context, builder, args[1:], signature.args[1:], target))
+        if not _on_gpu(builder):
+            choice.set_metadata("unpredictable", builder.module.add_metadata([]))  # or LLVM may bring the branch back
+        return choice
 
     return target(condition, chosen, other), emit
 
@@ -108,7 +115,7 @@ def mul(typing: Any, first: Any, second: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         a, b = converted(context, builder, args, signature.args, target)
-        if not builder.module.triple.startswith("nvptx"):
+        if not _on_gpu(builder):
             return builder.fmul(a, b)
         name = "__nv_fmul_rn" if target == types.float32 else "__nv_dmul_rn"
         function = cgutils.get_or_insert_function(builder.module, ir.FunctionType(a.type, [a.type] * 2), name)

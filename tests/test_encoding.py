@@ -1,0 +1,88 @@
+"""Codes keep what trees need of the values."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from gpuforest import RandomForestClassifier, RandomForestRegressor
+from gpuforest.devices import choose_device, to_host
+from gpuforest.tables import training_table
+from gpuforest.training import encoding
+
+
+def encode(X, device):
+    device, table = choose_device(device), training_table(X)
+    coded = encoding.empty_coded(
+        encoding.choose_levels(encoding.sketch_table(table, None, device), table.schema), len(X), device
+    )
+    encoding.fill_codes(coded, table, device)
+    return to_host(coded.codes)
+
+
+def column(values):
+    return np.asarray(values).reshape(-1, 1)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_code_is_a_rank_even_between_neighbouring_numbers(device, rng, dtype):
+    limits = np.finfo(dtype)
+    values = np.array(
+        [0.0, -0.0, limits.max, limits.min, limits.smallest_normal, 1, 1 + limits.eps, 1 + 2 * limits.eps, np.nan],
+        dtype,
+    )
+    X = np.c_[rng.choice(values, 500), rng.normal(size=500).astype(dtype), np.full(500, np.nan, dtype)]
+    for x, codes in zip(X.T, encode(X, device).T, strict=True):
+        assert_array_equal(codes, np.where(np.isnan(x), 65535, np.searchsorted(np.unique(x), x)))
+
+
+def test_large_columns_keep_order_rare_values_and_tails(device, rng):
+    X = np.c_[rng.normal(size=150_000), np.zeros(150_000)].astype(np.float32)
+    X[rng.choice(150_000, 1500, replace=False), 1] = rng.normal(size=1500)
+    codes = encode(X, device).astype(int)
+    ordered = codes[np.argsort(X[:, 0]), 0]
+    assert (np.diff(ordered) >= 0).all() and np.bincount(ordered).max() < 40
+    assert len(set(ordered[:500])) == len(set(np.sort(X[:, 0])[:500]))
+    assert_array_equal(codes[:, 1], np.unique(X[:, 1], return_inverse=True)[1])
+
+
+def test_rare_one_hot_columns(device, rng):
+    X, y = np.zeros((3000, 12)), np.zeros(3000, int)
+    for j, rows in enumerate(rng.permutation(3000)[:72].reshape(12, 6)):
+        X[rows, j], y[rows] = 1, j % 2
+    model = RandomForestClassifier(9, random_state=0, device=device).fit(X, y)
+    assert_array_equal(model.predict(np.eye(12)), np.arange(12) % 2)
+
+
+@pytest.mark.parametrize("n_rows", [6000, 200_000])
+def test_rare_class_in_the_far_tail(rng, n_rows):
+    amount = rng.uniform(1, 500, n_rows)
+    amount[rng.permutation(n_rows)[:8]] = rng.uniform(5e4, 9e4, 8)
+    model = RandomForestClassifier(20, random_state=0).fit(column(amount), amount > 1e4)
+    assert_allclose(model.predict_proba(column([499.5, 7e4]))[:, 1], [0, 1], atol=0.1)
+
+
+@pytest.mark.parametrize("n", [300, 30_000])
+def test_a_threshold_sits_in_the_middle_of_a_gap(rng, n):
+    edges = np.r_[rng.uniform(0, 10, n), rng.uniform(90, 100, n)]
+    X = np.c_[np.repeat([0.0, 1.0], [2 * n, 8 * n]), np.r_[edges, 100 * rng.random(8 * n) ** 4]]
+    model = RandomForestRegressor(10, random_state=0).fit(X, np.r_[edges > 50, np.full(8 * n, 20.0)])
+    assert_allclose(model.predict([[0, 45.0], [0, 55.0]]), [0, 1], atol=0.1)
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.int64, np.uint32, np.float64])
+def test_dates_written_as_integers_stay_apart(device, dtype):
+    days = np.arange(20260301, 20260329).astype(dtype)
+    model = RandomForestClassifier(5, device=device).fit(column(np.repeat(days, 20)), np.repeat(days % 2, 20))
+    assert_array_equal(model.predict(column(days)), days % 2)
+
+
+def test_epoch_seconds(device, rng):
+    seconds = rng.uniform(0, 60, 1000)
+    model = RandomForestClassifier(5, device=device).fit(column(1.79e9 + seconds), (seconds // 10).astype(int) % 2)
+    assert_array_equal(model.predict(column(1.79e9 + np.arange(5, 60, 10))), [0, 1, 0, 1, 0, 1])
+
+
+def test_rows_of_zero_weight_claim_no_levels(rng):
+    x = np.r_[rng.uniform(0, 1, 5000), rng.uniform(-1000, 1000, 200_000)]
+    model = RandomForestRegressor(1, bootstrap=False).fit(column(x), x, sample_weight=np.arange(len(x)) < 5000)
+    assert_array_equal(model.predict(column(x[:5000])), x[:5000])
