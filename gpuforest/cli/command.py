@@ -53,8 +53,6 @@ def _run(function: Callable[[], Report], as_json: bool) -> None:
             warnings.showwarning = lambda message, *_, **__: note(f"Warning: {message}")
             report = function()
     except Exception as error:
-        if isinstance(error.__cause__, KeyboardInterrupt):  # DuckDB wraps it
-            raise error.__cause__ from None
         if os.environ.get("GPUFOREST_TRACEBACK"):
             raise
         data, [message], _ = _failure(error)

@@ -8,7 +8,8 @@ import os
 import re
 import tempfile
 import uuid
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -51,6 +52,17 @@ def _connect() -> Any:
     return connection
 
 
+@contextmanager
+def _interruptible(connection: Any) -> Iterator[Callable[[Callable[[], Any]], Any]]:
+    """Yields a function that runs work in another thread, as a thread that is inside DuckDB may miss Ctrl-C."""
+    with ThreadPoolExecutor(1) as pool:
+        try:
+            yield lambda work: pool.submit(work).result()
+        except KeyboardInterrupt:
+            connection.interrupt()
+            raise
+
+
 def _path_list(paths: Sequence[Path]) -> str:
     return f"[{literals(glob.escape(str(path)) for path in paths)}]"
 
@@ -91,13 +103,15 @@ class Scan:
         raise FileError(f"{self.location} has no column {name!r}. {found} {shown}.")
 
     def fetch(self, sql: str) -> list[tuple]:
-        with self._errors():
-            return self.connection.execute(sql).fetchall()
+        with self._errors(), _interruptible(self.connection) as run:
+            return run(lambda: self.connection.execute(sql).fetchall())
 
     def batches(self, sql: str, n_rows: int) -> Iterator[Any]:
         """A query's result as Arrow batches. Each call has its own cursor, so that passes may overlap."""
-        with self._errors(), self.connection.cursor() as cursor:
-            yield from cursor.sql(sql).to_arrow_reader(n_rows)
+        with self._errors(), self.connection.cursor() as cursor, _interruptible(cursor) as run:
+            reader = run(lambda: cursor.sql(sql).to_arrow_reader(n_rows))
+            while (batch := run(lambda: next(reader, None))) is not None:
+                yield batch
 
     def count_rows(self, used: str) -> int:
         """Counts all rows, and checks the last of each text file. Totals matter only in a row that is `used`."""
