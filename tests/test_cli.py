@@ -140,6 +140,13 @@ def test_predict_and_evaluate_a_regressor(frame, regressor):
     assert "needs a classifier" in run("predict model.gf data.csv -o out.csv --probabilities", code=1).stderr
 
 
+def test_quantiles(frame):
+    run(f"train data.csv -t size -o model.gf --quantiles {FOREST}")
+    run("predict model.gf data.csv -o out.parquet --quantile 0.1 --quantile 0.9 --device cpu")
+    expected = gpuforest.load("model.gf").predict_quantiles(frame, [0.1, 0.9])
+    assert_array_equal(read("out.parquet")[["quantile_0.1", "quantile_0.9"]], expected)
+
+
 def test_text_that_a_spreadsheet_would_run_stays_text(frame, classifier):
     frame[:4].assign(id=["=1+1", "@a", "-5", "-"]).to_csv("data.csv", index=False)
     run("predict model.gf data.csv -o out.csv --keep id --device cpu")

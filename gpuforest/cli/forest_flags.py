@@ -32,13 +32,14 @@ class ForestFlags(Flags):
         list[str] | None, option("balanced, balanced_subsample, or repeated pairs.", metavar="CLASS=WEIGHT")
     ] = None
     voting: Annotated[Literal["soft", "hard"] | None, option("Mean probabilities (default), or a majority.")] = None
+    quantiles: Annotated[bool | None, option("Keep a regressor's targets, for `predict --quantile`.")] = None
     random_state: Annotated[int | None, option("The seed. Default: a new one, which is printed.")] = None
     extra_trees: Annotated[bool | None, option("Grow extremely randomised trees.")] = None
 
     def implied_task(self) -> str | None:
         if self.class_weight or self.voting or self.criterion in ("gini", "entropy", "log_loss"):
             return "classification"
-        return "regression" if self.criterion in ("squared_error", "poisson") else None
+        return "regression" if self.quantiles or self.criterion in ("squared_error", "poisson") else None
 
     def estimator(self, task: str, schema: Schema, classes: list[Any]) -> Any:
         given = self.given()

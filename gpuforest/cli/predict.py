@@ -33,6 +33,9 @@ def predict(
     keep: Annotated[list[str] | None, typer.Option(metavar="COLUMN", help="Copy a column of DATA. Repeatable.")] = None,
     probabilities: Annotated[bool, typer.Option("--probabilities", help="Add each class's probability.")] = False,
     votes: Annotated[bool, typer.Option("--votes", help="Add each class's votes, or each tree's number.")] = False,
+    quantile: Annotated[
+        list[float] | None, typer.Option(min=0, max=1, help="Add a quantile of the target, such as 0.95. Repeatable.")
+    ] = None,
 ) -> Report:
     """Write a prediction for every row of a table, in order."""
     output_format(output)
@@ -40,17 +43,21 @@ def predict(
     model = load_model(model_path, hardware)
     if probabilities and not is_classifier(model):
         raise ValueError("--probabilities needs a classifier, but this model is a regressor.")
-    if (probabilities or votes) and model.n_outputs_ > 1:
-        raise ValueError("--probabilities and --votes need a model with one output.")
+    if quantile and not getattr(model, "quantiles", False):
+        raise ValueError("--quantile needs a regressor that was trained with --quantiles.")
+    if (probabilities or votes or quantile) and model.n_outputs_ > 1:
+        raise ValueError("--probabilities, --votes and --quantile need a model with one output.")
     with working(f"Reading {data}"):
         table = prediction_data(data, model.schema_, **reader.given())
     check_not_input(output, [model_path, *table.scan.files.paths])
     kept = list(dict.fromkeys(table.scan.find(name).name for name in keep or ()))
-    write_tables(_results(model, table, kept, probabilities, votes), output)
+    write_tables(_results(model, table, kept, probabilities, votes, quantile or []), output)
     return Report({"output": str(output), "n_rows": table.n_rows}, [f"Wrote {table.n_rows:,} rows to {output}."])
 
 
-def _results(model: Any, table: FileTable, kept: list[str], probabilities: bool, votes: bool) -> Iterator[Any]:
+def _results(
+    model: Any, table: FileTable, kept: list[str], probabilities: bool, votes: bool, levels: list[float]
+) -> Iterator[Any]:
     """The output, an Arrow table at a time."""
     import pyarrow
 
@@ -61,6 +68,8 @@ def _results(model: Any, table: FileTable, kept: list[str], probabilities: bool,
     for chunk in track(table.chunks(n_rows), "Predicting", n_chunks, console=console, disable=not console.is_terminal):
         rows, copied = ArrayTable(chunk, table.schema), next(copies)
         columns = _predictions(model, rows, probabilities) | (_votes(model, rows) if votes else {})
+        if levels:
+            columns |= zip((f"quantile_{q}" for q in levels), model.predict_quantiles(rows, levels).T, strict=True)
         if clashes := columns.keys() & set(kept):
             raise ValueError(f"Cannot keep column {min(clashes)!r}, as the output has its own of that name.")
         yield pyarrow.table(dict(zip(kept, copied.columns, strict=True)) | columns)
