@@ -15,20 +15,22 @@ import psutil
 import pytest
 from distributed import Client, LocalCluster
 from large_helpers import assert_same_forest, make_table
+from typer.testing import CliRunner
 
 import gpuforest
 import gpuforest.dask
+from gpuforest.cli import app
 from gpuforest.training.scheduler import Harvest
 
-pytestmark = [pytest.mark.filterwarnings("ignore:Some inputs do not have OOB"), pytest.mark.xdist_group("dask")]
+pytestmark = pytest.mark.filterwarnings("ignore:Some inputs do not have OOB")
 X, AMOUNTS, LABELS = make_table(18_000)
 CHUNKS = (0, 9000, 1, 0, 8000, 999)
+LOOPBACK = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
 
 
 @pytest.fixture(scope="module")
 def cluster():
-    options = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
-    with LocalCluster(n_workers=2, threads_per_worker=1, silence_logs=50, **options) as cluster:
+    with LocalCluster(n_workers=2, threads_per_worker=1, silence_logs=50, **LOOPBACK) as cluster:
         yield cluster
 
 
@@ -131,6 +133,18 @@ def test_several_outputs_and_a_warm_start(client):
         np.testing.assert_array_equal(answer.compute(), right)
 
 
+def test_quantiles_and_shap_values(client):
+    rows, lazy = X[:600], da.from_array(X[:600], chunks=((0, 250, 350), 6))
+    model, expected = pair("RandomForestRegressor", quantiles=True, min_samples_leaf=20)
+    model.fit(lazy, AMOUNTS[:600])
+    expected.fit(rows, AMOUNTS[:600])
+
+    for levels in (0.5, [0.1, 0.9]):
+        found = model.predict_quantiles(lazy, levels).compute()
+        np.testing.assert_array_equal(found, expected.predict_quantiles(rows, levels), strict=True)
+    np.testing.assert_array_equal(model.shap_values(lazy).compute(), expected.shap_values(rows), strict=True)
+
+
 def test_shuffled_rows_keep_their_targets(client):
     frame = pd.DataFrame({"key": np.arange(3000) % 97, "x": np.arange(3000) * 7 % 10})
     lazy = dd.from_pandas(frame.assign(y=frame.x), npartitions=6).shuffle("key", ignore_index=True)
@@ -180,14 +194,39 @@ def test_prediction_needs_no_cluster_but_a_fit_does():
     model, expected = pair("RandomForestRegressor")
     with pytest.raises(RuntimeError, match="needs a cluster"):
         model.fit(da.from_array(X), AMOUNTS)
-    vars(model).update(vars(expected.fit(X[:500], AMOUNTS[:500])))
+    model = gpuforest.dask.from_local(expected.fit(X[:500], AMOUNTS[:500]))
     np.testing.assert_array_equal(model.predict(da.from_array(X, 5000)).compute(), expected.predict(X))
+    with pytest.raises(TypeError, match="from_local"):
+        expected.predict(dd.from_array(X))
 
 
 def test_files_are_read_by_a_worker(client, tmp_path):
     mixed_frame().to_parquet(tmp_path / "rows.parquet")
     model, expected = pair("RandomForestClassifier", oob_score=True)
     assert_same_forest(*(each.fit(tmp_path / "rows.parquet", "target", "weight") for each in (model, expected)))
+
+
+def test_the_command_line_with_a_scheduler(cluster, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # the workers are elsewhere
+    mixed_frame().to_csv("rows.csv", index=False, sep=";")
+    line = "train rows.csv -t target --weight weight --drop size --n-estimators 4 --random-state 0 --device cpu"
+    for flags in ("-o here", f"-o there --scheduler {cluster.scheduler_address} --checkpoint kept"):
+        result = CliRunner().invoke(app, f"{line} {flags}")
+        assert result.exit_code == 0, result.output
+    assert_same_forest(gpuforest.load("there"), gpuforest.load("here"))
+
+
+@pytest.mark.parametrize("capacity", [2**30, 100_000])
+def test_a_worker_with_a_gpu(emulator, capacity):
+    """The worker's threads are in this process, where the emulator is."""
+    rows, y = X[:9000].round(1), LABELS[:9000]
+    model, expected = pair("RandomForestClassifier", 3, max_samples=500, oob_score=True)
+    emulator.pool.capacity = emulator.pool.used_bytes() + capacity
+    with Client(processes=False, protocol="tcp", n_workers=1, threads_per_worker=2, **LOOPBACK):
+        model.set_params(device="cuda").fit(da.from_array(rows, chunks=(9000, 6)), y)
+
+    assert_same_forest(model, expected.fit(rows, y))
+    assert model.device_ == "cuda" and any("grow" in str(launch) for launch in emulator.launches)
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from .estimators import (
     RandomForestClassifier,
     RandomForestRegressor,
     fit_on_cluster,
+    from_local,
 )
 
 __all__ = [
@@ -19,4 +20,5 @@ __all__ = [
     "RandomForestClassifier",
     "RandomForestRegressor",
     "fit_on_cluster",
+    "from_local",
 ]

@@ -33,6 +33,12 @@ def _client() -> Client:
         ) from None
 
 
+def _recast(model: Any, cls: Any) -> Any:
+    twin = cls()
+    twin.__setstate__(model.__getstate__())
+    return twin
+
+
 def _answer(part: Any, model: Any, call: Callable[[Any, Any], Any], empty: np.ndarray) -> Any:
     return call(model, part) if part.shape[0] else empty
 
@@ -40,10 +46,7 @@ def _answer(part: Any, model: Any, call: Callable[[Any, Any], Any], empty: np.nd
 class _OnCluster(BaseForest):
     def to_local(self) -> Any:
         """The ordinary estimator with this forest. `save` and pickle write it too, so neither needs Dask to load."""
-        model = ordinary_class(self)()
-        vars(model).update(self.__getstate__())
-        vars(model).pop("_sklearn_version", None)
-        return model
+        return _recast(self, ordinary_class(self))
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         if not self.__sklearn_is_fitted__():
@@ -75,22 +78,26 @@ class _OnCluster(BaseForest):
             client = get_client()
         except ValueError:
             return dask.delayed(model, name=f"gpuforest-model-{os.urandom(16).hex()}", traverse=False)
-        return self._cached(f"sent to {client.id} with {self.get_params()}", lambda: send(client, model))
+        sent, key = self._cached("sent", dict), f"{client.id} {self.get_params()}"
+        if key not in sent or sent[key].cancelled():  # as by a restart
+            sent.clear()
+            sent[key] = send(client, model)
+        return sent[key]
 
-    def _lazily(self, method: str, X: Any, *args: Any, **kwargs: Any) -> Any:
+    def _lazily(self, method: str, X: Any, *args: Any) -> Any:
         """A Dask array, or a list of them, with a chunk for each partition. Other X gets the ordinary answer."""
         self._check_fitted()
         if not is_lazy(X):
-            return getattr(ordinary_class(self), method)(self.to_local(), X, *args, **kwargs)
+            return getattr(ordinary_class(self), method)(self, X, *args)
         names = list(map(str, X.columns)) if hasattr(X, "columns") else None
         self.schema_.locate(names, X.shape[1], type(self).__name__)
         blank = ArrayTable(np.full((1, self.n_features_in_), np.nan), self.schema_)
-        example = getattr(self.to_local().set_params(device="cpu"), method)(blank, *args, **kwargs)
+        example = getattr(self.to_local().set_params(device="cpu"), method)(blank, *args)
         model, X = self._for_tasks(), by_rows(X)
 
         def mapped(output: int | None) -> Any:
             def call(model: Any, part: Any) -> Any:
-                answer = getattr(model, method)(part, *args, **kwargs)
+                answer = getattr(model, method)(part, *args)
                 return to_host(answer if output is None else answer[output])
 
             empty = (example if output is None else example[output])[:0]
@@ -113,11 +120,17 @@ class _OnCluster(BaseForest):
     def apply(self, X: Any) -> Any:
         return self._lazily("apply", X)
 
+    def decision_path(self, X: Any) -> Any:
+        return self.to_local().decision_path(X)
+
+    def shap_values(self, X: Any) -> Any:
+        return self._lazily("shap_values", X)
+
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """For a Dask X this too is computed on the cluster, and `y` and `sample_weight` may name columns."""
         self._check_fitted()
         if not is_lazy(X):
-            return self.to_local().score(X, y, sample_weight)
+            return ordinary_class(self).score(self, X, y, sample_weight)
         client, model = _client(), self._for_tasks()
         parts, *truth = spread(client, X, y, sample_weight)
         guesses = [client.submit(_answer, part, model, ordinary_class(self).predict, (), pure=False) for part in parts]
@@ -132,6 +145,11 @@ class _ClassifierOnCluster(_OnCluster):
         return self._lazily("predict_log_proba", X)
 
 
+class _RegressorOnCluster(_OnCluster):
+    def predict_quantiles(self, X: Any, quantiles: Any) -> Any:
+        return self._lazily("predict_quantiles", X, quantiles)
+
+
 class RandomForestClassifier(_ClassifierOnCluster, estimators.RandomForestClassifier):
     """`gpuforest.RandomForestClassifier` for Dask arrays and frames, on the current client's cluster."""
 
@@ -140,16 +158,20 @@ class ExtraTreesClassifier(_ClassifierOnCluster, estimators.ExtraTreesClassifier
     """`gpuforest.ExtraTreesClassifier` for Dask arrays and frames, on the current client's cluster."""
 
 
-class RandomForestRegressor(_OnCluster, estimators.RandomForestRegressor):
+class RandomForestRegressor(_RegressorOnCluster, estimators.RandomForestRegressor):
     """`gpuforest.RandomForestRegressor` for Dask arrays and frames, on the current client's cluster."""
 
 
-class ExtraTreesRegressor(_OnCluster, estimators.ExtraTreesRegressor):
+class ExtraTreesRegressor(_RegressorOnCluster, estimators.ExtraTreesRegressor):
     """`gpuforest.ExtraTreesRegressor` for Dask arrays and frames, on the current client's cluster."""
+
+
+def from_local(model: Any) -> Any:
+    """The Dask estimator with the parameters and the forest of an ordinary one, such as one that was loaded."""
+    return _recast(model, globals()[ordinary_class(model).__name__])
 
 
 def fit_on_cluster(model: Any, scheduler: str, open_files: Callable[[], Any], checkpoint: Any = None) -> Any:
     """A fitted copy of an ordinary estimator. A worker calls `open_files` for the table, y and the weights."""
     with Client(scheduler):
-        twin = globals()[type(model).__name__](**model.get_params(deep=False))
-        return twin.fit(open_files, None, checkpoint=checkpoint).to_local()
+        return from_local(model).fit(open_files, None, checkpoint=checkpoint).to_local()

@@ -6,7 +6,7 @@ import contextlib
 import copy
 import dataclasses
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -183,8 +183,9 @@ def describe(job: Job) -> tuple[Schema, Targets, Plan, str, int]:
     return job.schema, targets, plan, trainer.device_name, trainer.fingerprint()
 
 
-def digest(job: Job) -> str:
-    return job.trainer().digest()
+def apply(job: Job, function: Callable[[LocalTrainer], Any]) -> Any:
+    with job.working() as trainer:
+        return function(trainer)
 
 
 def grow(job: Job, numbers: range) -> Forest:

@@ -23,7 +23,7 @@ from ..devices.cpu import host_free_bytes
 from ..forest import Forest
 from ..training.encoding import merge_sketches
 from ..training.memory import in_words
-from ..training.scheduler import Harvest, Trainer
+from ..training.scheduler import Harvest, LocalTrainer, Trainer
 from . import partitions, tasks
 
 _FAN_IN = 32
@@ -115,8 +115,8 @@ class ClusterTrainer(Trainer):
     def fingerprint(self) -> int:
         return self._fingerprint
 
-    def digest(self) -> str:
-        return self._submit(tasks.digest, self._job).result()
+    def apply(self, function: Callable[[LocalTrainer], Any]) -> Any:
+        return self._submit(tasks.apply, self._job, partitions.send(self.client, function)).result()
 
     def grow(self, harvest: Harvest) -> Forest:
         left, n_tasks = harvest.left, _TASKS_PER_THREAD * len(self._threads())

@@ -181,7 +181,7 @@ class BaseForest(ExportMixin, InsightMixin, MultiOutputMixin, Parameters):
 
     def _replace_state(self, state: dict[str, Any]) -> None:
         stale = [name for name in vars(self) if name.endswith("_") and name not in state]
-        vars(self).update(state, _cache={})
+        self.__dict__.update(state, _cache={})
         for name in stale:
             delattr(self, name)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import KW_ONLY, dataclass
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -21,6 +22,11 @@ from .base import BaseForest
 
 def _drop_single_output(values: Array) -> Array:
     return values[..., 0] if values.shape[-1] == 1 else values
+
+
+def _keep_targets(forest: Any, draws: Any, trainer: LocalTrainer) -> Any:
+    rows = (trainer.coded, to_host(trainer.targets.columns), draws)
+    return or_on_host(lambda on: collect(forest, *rows, on), trainer.device, trainer.n_jobs)
 
 
 @dataclass(eq=False, repr=False)
@@ -42,15 +48,12 @@ class ForestRegressor(RegressorMixin, BaseForest):
 
     def _train(self, trainer: Any, numbers: range, saved: Any) -> dict[str, Any]:
         data = vars(self).get("_quantile_data") if numbers.start and self.quantiles else None
-        if self.quantiles and not isinstance(trainer, LocalTrainer):
-            raise ValueError("quantiles=True is not supported on a cluster. Fit with gpuforest's ordinary estimator.")
         if self.quantiles and numbers.start and data is None:
             raise ValueError("warm_start cannot add quantiles to trees grown without them. Fit with warm_start=False.")
         state = super()._train(trainer, numbers, saved)
         if self.quantiles and numbers:
             new_trees = state["forest_"].part(numbers.start, numbers.stop) if numbers.start else state["forest_"]
-            rows = (trainer.coded, to_host(trainer.targets.columns), state["_draws"][-1])
-            added = or_on_host(lambda on: collect(new_trees, *rows, on), trainer.device, self.n_jobs)
+            added = trainer.apply(partial(_keep_targets, new_trees, state["_draws"][-1]))
             data = added if data is None else merge(data, added)
         return state | {"_quantile_data": data}
 

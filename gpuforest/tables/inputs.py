@@ -170,6 +170,8 @@ def _open(X: Any) -> _Input:
         opened = _Pandas(X)
     elif nw.dependencies.is_into_dataframe(X) or type(X).__name__ == "RecordBatch":
         opened = _Frame(X)
+    elif nw.dependencies.is_dask_dataframe(X):
+        raise TypeError("X is a Dask frame. Use gpuforest.dask, whose from_local adopts a model, or X.compute().")
     elif hasattr(X, "collect_schema"):
         raise TypeError("X is a lazy frame. Call its collect() first.")
     else:

@@ -14,7 +14,7 @@ from ..forest import Forest, join
 from ..storage import ModelFileError, atomic_write
 from ..storage.container import read_verified, unpack, write_file
 from ..storage.trees import pack_forest, unpack_forest
-from .scheduler import Harvest, Trainer
+from .scheduler import Harvest, LocalTrainer, Trainer
 
 SAVE_SECONDS = 2.0  # trees that finish within this time share a file
 _HEADER = "checkpoint.json"
@@ -33,13 +33,14 @@ class Checkpoint:
             self.random_state, self._digest = int(header["random_state"]), str(header["digest"])
         except FileNotFoundError:
             self.random_state, self._digest = secrets.randbelow(10**9), ""
+            self._claim("")
         except (ValueError, LookupError, TypeError):
             raise ValueError(f"{self.folder / _HEADER} is not a gpuforest checkpoint. Name another folder.") from None
 
     @contextlib.contextmanager
     def keeping(self, trainer: Trainer, harvest: Harvest) -> Iterator[None]:
         """Adds the saved trees to the harvest, and saves those that the block adds, even if it then fails."""
-        self._claim(trainer.digest())
+        self._claim(trainer.apply(LocalTrainer.digest))
         while harvest.left and (part := self._load(harvest.left.start, trainer)):
             harvest.add(part.part(0, min(part.n_trees, len(harvest.left))))
         self._next = harvest.left.start

@@ -59,7 +59,7 @@ def _expected_entries(plan: Plan) -> float:
     """The distinct rows of a tree."""
     n_rows, n_draws, _, odds, weights = plan.sampling
     if not n_draws:
-        return np.count_nonzero(weights) if len(weights) else n_rows
+        return int(np.count_nonzero(weights)) if len(weights) else n_rows
     if not len(odds):
         return -n_rows * math.expm1(-n_draws / n_rows)
     pieces = (np.diff(odds[start : start + 2**20 + 1]) for start in range(0, n_rows, 2**20))

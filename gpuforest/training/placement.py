@@ -9,20 +9,18 @@ import shutil
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 import psutil
 
 from ..devices import Device, to_host
+from ..devices.base import Result
 from ..devices.cpu import CpuDevice, host_free_bytes
 from ..kernels.rules.primitives import LANES
 from ..tables import Table
 from . import memory
 from .encoding import Coded, Encoding, choose_levels, empty_coded, fill_codes, sketch_table
 from .plan import Plan
-
-Result = TypeVar("Result")
 
 MAPPED_BYTES = 1 << 30  # more codes than this are not worth memory if each tree reads few of them
 _FEW_ROWS = 1 / 12  # nodes with a smaller share of the rows never read `Coded.columns`

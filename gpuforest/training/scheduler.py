@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..devices import Device, to_host
+from ..devices.base import Result
 from ..devices.cpu import CpuDevice, host_free_bytes
 from ..forest import Forest, join
 from ..tables import Schema
@@ -69,8 +70,8 @@ class Trainer(ABC):
     def fingerprint(self) -> int: ...
 
     @abstractmethod
-    def digest(self) -> str:
-        """Of all that decides the trees."""
+    def apply(self, function: Callable[[LocalTrainer], Result]) -> Result:
+        """Call the function where the rows are."""
 
     @abstractmethod
     def grow(self, harvest: Harvest) -> Forest:
@@ -117,7 +118,11 @@ class LocalTrainer(Trainer):
     def host_targets(self) -> Targets:
         return self.targets._replace(columns=to_host(self.targets.columns))
 
+    def apply(self, function: Callable[[LocalTrainer], Result]) -> Result:
+        return function(self)
+
     def digest(self) -> str:
+        """Of all that decides the trees."""
         from .. import __version__
 
         digest = hashlib.sha256()
