@@ -1,10 +1,18 @@
 """A fit that was interrupted goes on from its checkpoint, and ends with the same forest."""
 
+import json
+import signal
+import subprocess
+import sys
+
+import pandas as pd
 import pytest
 from large_helpers import assert_same_forest, make_table
 from sklearn.base import clone
+from typer.testing import CliRunner
 
-from gpuforest import RandomForestClassifier, RandomForestRegressor
+from gpuforest import RandomForestClassifier, RandomForestRegressor, load
+from gpuforest.cli import app
 from gpuforest.training import checkpoint
 from gpuforest.training.batch import Grower
 
@@ -92,3 +100,32 @@ def test_other_files_are_left_alone(tmp_path):
     RandomForestClassifier(2, device="cpu").fit(X, LABELS, checkpoint=tmp_path)
     checkpoint.Checkpoint(tmp_path).remove()
     assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
+
+
+KILLED_AT_THE_THIRD_SAVE = """
+import itertools, os, signal
+from gpuforest.cli import main
+from gpuforest.training import checkpoint
+checkpoint.SAVE_SECONDS, replace, renames = 0, os.replace, itertools.count()
+def doomed(draft, path):
+    if str(path).endswith(".part") and next(renames) == 2:
+        os.kill(os.getpid(), signal.SIGKILL)
+    replace(draft, path)
+os.replace = doomed
+main()
+"""
+
+
+def test_a_killed_command_resumes_with_its_seed_and_cleans_up(tmp_path, monkeypatch):
+    pd.DataFrame(X, columns=list("abcdef")).assign(y=LABELS > 0).to_parquet(tmp_path / "rows.parquet")
+    line = f"train {tmp_path}/rows.parquet -t y --n-estimators 12 --n-jobs 1 --device cpu --json -o {tmp_path}/model"
+    resumable = f"{line} --checkpoint {tmp_path}/kept".split()
+    assert subprocess.run([sys.executable, "-c", KILLED_AT_THE_THIRD_SAVE, *resumable]).returncode == -signal.SIGKILL
+
+    grow, grown = Grower.grow, []
+    monkeypatch.setattr(Grower, "grow", lambda self, numbers: grown.extend(numbers) or grow(self, numbers))
+    seed = json.loads(CliRunner().invoke(app, resumable).stdout)["random_state"]
+    assert min(grown) > 0 and sorted(path.name for path in tmp_path.iterdir()) == ["model", "rows.parquet"]
+    resumed = load(tmp_path / "model")
+    assert CliRunner().invoke(app, f"{line} --random-state {seed}").exit_code == 0
+    assert_same_forest(resumed, load(tmp_path / "model"))

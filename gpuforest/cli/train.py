@@ -1,5 +1,6 @@
 """`gpuforest train`."""
 
+import functools
 import secrets
 import time
 from pathlib import Path
@@ -12,6 +13,7 @@ from ..devices import choose_device
 from ..files import FileError, LabelledData, training_data
 from ..files.options import Cure
 from ..storage import check_writable
+from ..training.checkpoint import Checkpoint
 from .command import Report
 from .display import columns_table, note, some, table, working
 from .flags import Data, DeviceFlags, ReaderFlags, Target, Weight
@@ -38,13 +40,20 @@ def train(
     drop: Annotated[list[str] | None, _columns("Leave a column out.")] = None,
     categorical: Annotated[list[str] | None, _columns("Treat a column as a category; text is one already.")] = None,
     parse: Annotated[list[str] | None, _columns("Convert a Parquet text column to numbers or dates.")] = None,
+    checkpoint: Annotated[Path | None, typer.Option(metavar="FOLDER", help="Keep trees here, to resume from.")] = None,
+    scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Grow the trees on a Dask cluster.")] = None,
 ) -> Report:
     """Grow a forest on a table, and save it."""
     check_writable(output)
-    choose_device(hardware.device, hardware.n_jobs)
+    if scheduler:
+        from ..dask import fit_on_cluster
+    else:
+        choose_device(hardware.device, hardware.n_jobs)
+    saved = Checkpoint(checkpoint) if checkpoint else None
     with working(f"Reading {data}"):
-        columns = {"categorical_features": categorical or [], "drop": drop or [], "parse": parse or []}
-        labelled = training_data(data, target, weight=weight, **columns, **reader.given())
+        columns: Any = {"categorical_features": categorical or [], "drop": drop or [], "parse": parse or []}
+        read = functools.partial(training_data, target=target, weight=weight, **columns, **reader.given())
+        labelled = read(path=data)
     check_not_input(output, labelled.table.scan.files.paths)
     implied = task or forest.implied_task() or ("classification" if target in (categorical or ()) else None)
     task_name, reason = choose_task(labelled.y, target, implied)
@@ -55,11 +64,17 @@ def train(
     model = forest.estimator(task_name, schema, classes).set_params(**hardware.given(), verbose=1)
     model.set_params(categorical_features=[column.name for column in schema.columns if column.kind == "category"])
     if model.random_state is None:
-        model.set_params(random_state=secrets.randbelow(10**9))
+        model.set_params(random_state=saved.random_state if saved else secrets.randbelow(10**9))
     start = time.perf_counter()
-    model.fit(labelled.table, labelled.y, labelled.sample_weight)
+    if scheduler:
+        read = functools.partial(read, path=Path(data).expanduser().absolute())
+        model = fit_on_cluster(model, scheduler, read, checkpoint)
+    else:
+        model.fit(labelled.table, labelled.y, labelled.sample_weight, checkpoint=checkpoint)
     seconds = time.perf_counter() - start
     model.set_params(verbose=0).save(output)
+    if saved:
+        saved.remove()
     return _report(model, labelled, task_name, seconds, output)
 
 
