@@ -23,7 +23,7 @@ from ..voting import Draws, block_ranges, draw_counter
 from .arrays import launch, stack
 
 _MOST_CELLS = 1 << 28  # of the table, held at once for permuting
-_BATCH_ROWS = {"cpu": 1 << 15, "cuda": 1 << 25}  # summed over a batch's trees
+_BATCH_ROWS = {"cpu": 1 << 18, "cuda": 1 << 25}  # summed over a batch's trees
 _GPU_THREADS = 1 << 18
 _LEAST_CLASS_RATE = 0.05  # how often a class is out of bag, relative to the class that is most often
 
@@ -52,7 +52,7 @@ def _spans(targets: Targets, forest: Forest) -> np.ndarray:
         return np.ones(len(targets.classes))
     highest = np.maximum(targets.columns.max(axis=1), to_host(forest.values.max(axis=0)))
     lowest = np.minimum(targets.columns.min(axis=1), to_host(forest.values.min(axis=0)))
-    return np.maximum(highest - lowest, 1e-300)
+    return np.where(highest > lowest, highest - lowest, 1.0)
 
 
 def _score_truth(targets: Targets, weights: np.ndarray, forest: Forest) -> tuple[Truth, float]:
@@ -90,7 +90,7 @@ def _read_rows(table: Table, rows: np.ndarray, device: Device) -> Array:
 
 
 def _batches(data: Training, device: Device) -> Iterator[Draws]:
-    most = min(_BATCH_ROWS[device.name] // data.table.n_rows, data.forest.n_trees // device.n_workers)
+    most = min(_BATCH_ROWS[device.name] // data.table.n_rows, data.forest.n_trees // (2 * device.n_workers))
     size = max(most, 1)
     for draws in data.draws:
         for first in range(0, len(draws.numbers), size):

@@ -66,7 +66,7 @@ class ShadowSelector(MetaEstimatorMixin, SelectorMixin, BaseEstimator):
         real, copies = np.split(np.array(rounds), 2, axis=1)
         self.importances_, self.threshold_ = real.mean(axis=0), max(float(copies.max()), 0.0)
         self.schema_, self.n_features_in_ = table.schema, n_features
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if table.schema.named:
             self.feature_names_in_ = np.array(table.schema.names, object)
         return self

@@ -37,7 +37,8 @@ class Explainer:
     def of(cls, forest: Forest) -> Explainer:
         host, n_nodes = forest.host, len(forest.link)
         weights, expected = host.node_sums(host.leaf_weight), np.zeros(host.values.shape[1])
-        edges = Edges(*np.zeros((2, n_nodes), np.int32), np.ones(n_nodes), np.zeros(n_nodes, np.int64))
+        to_parent, earlier = np.zeros((2, n_nodes), np.int32)
+        edges = Edges(to_parent, earlier, np.ones(n_nodes), np.zeros(n_nodes, np.int64))
         depth, n_factors = cpu.trace_edges(host.nodes, weights, edges)
         cpu.weigh_leaves(host.voters, weights, edges.columns, expected)
         return cls(forest, {"cpu": edges}, depth, max((n_factors + 1) // 2, 1), expected / forest.n_trees)

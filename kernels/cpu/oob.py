@@ -7,36 +7,52 @@ detours are walked. Many walks advance a step at a time, without branches, so th
 from typing import Any, NamedTuple
 
 import numpy as np
+from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic
 
 from ..compiler import cpu_kernel, cpu_step
 from ..rules.layout import LEAF, Array, Nodes, Number, Voters
 from ..rules.oob import Tally, Trial, Truth, donor_row, first_detour, leaf_loss, tally_vote
-from ..rules.primitives import i64
+from ..rules.primitives import i64, reinterpret
 from ..rules.vote import split_value
-from .simd import at
+from .simd import at, halves, recast
 
-TILE = 64  # rows that walk together
+_NAN = -1  # as bits; no value is at most this
 _STEPS = 3  # that detours take between two checks for arrival
 SLOT, NODE, FEATURE, WALK_FIELDS = range(4)
 
 
 class Scratch(NamedTuple):
-    values: Array  # float64 (TILE, n_features, 2): what thresholds are compared with, for a slot's row and its donor
-    losses: Array  # int64 (TILE,)
-    seen: Array  # int64 (TILE, n_words)
+    """The rows that walk together each have a slot."""
+
+    tree: Array  # int64 (n_nodes, 2): see `Tree`
+    values: Array  # float64 (n_slots, n_features, 2): what thresholds are compared with, for a slot's row and its donor
+    leaves: Array  # int64 (n_slots,): of the rows
+    losses: Array  # int64 (n_slots,)
+    seen: Array  # int64 (n_slots, n_words)
     walks: Array  # int64 (n_walks, WALK_FIELDS): the rows' own
     detours: Array
-    arrived: Array  # walks that have reached a leaf
+    aside: Array
 
 
-def make_scratch(n_features: int, most_splits: int, n_words: int) -> Scratch:
-    """A row has at most one detour for each feature, and for each split."""
-    walks = np.empty((3, TILE * min(n_features, most_splits) + 1, WALK_FIELDS), np.int64)
-    return Scratch(
-        np.empty((TILE, n_features, 2)), np.empty(TILE, np.int64), np.empty((TILE, n_words), np.int64), *walks
-    )
+class Tree(NamedTuple):
+    """Pointers into 16 bytes for each node: one cache miss, not three. A leaf has link 0, and so leads to itself."""
+
+    thresholds: Any  # at 2 * node
+    features: Any  # at 4 * node
+    links: Any  # at 4 * node
+    missing_left: Any  # the forest's own
+
+
+def make_scratch(n_features: int, n_nodes: int, n_words: int) -> Scratch:
+    """A row has at most one detour for each feature, and for each node."""
+    n_slots = min(max(2**13 // n_features, 32), 256)
+    tree, values = np.empty((n_nodes, 2), np.int64), np.empty((n_slots, n_features, 2))
+    leaves, losses = np.empty((2, n_slots), np.int64)
+    walks, detours, aside = np.empty((3, n_slots * min(n_features, n_nodes) + 1, WALK_FIELDS), np.int64)
+    return Scratch(tree, values, leaves, losses, np.empty((n_slots, n_words), np.int64), walks, detours, aside)
 
 
 @intrinsic
@@ -51,12 +67,40 @@ def _unpredictable(typing: Any, condition: Any, chosen: Any, other: Any) -> Any:
     return types.int64(types.boolean, types.int64, types.int64), emit
 
 
+@intrinsic
+def _prefetch(typing: Any, pointer: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        operands = [builder.bitcast(args[0], cgutils.voidptr_t), *map(cgutils.int32_t, (0, 3, 1))]  # read, keep, data
+        kind = ir.FunctionType(ir.VoidType(), [operand.type for operand in operands])
+        builder.call(cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0"), operands)
+
+    return types.void(pointer), emit
+
+
 @cpu_step
-def _child(nodes: Nodes, node: Number, value: Number) -> Number:
-    right = node + nodes.link[node]
+def _pack(nodes: Nodes, first: Number, end: Number, room: Array) -> Tree:
+    tree = Tree(
+        recast(at(room, 0), at(nodes.threshold, 0)),
+        halves(room, 1),
+        at(halves(room, 1), 1),
+        at(nodes.missing_left, first),
+    )
+    features, thresholds, links = at(nodes.feature, first), at(nodes.threshold, first), at(nodes.link, first)
+    for node in range(end - first):
+        is_split = features[node] != LEAF
+        tree.thresholds[2 * node] = reinterpret(_unpredictable(is_split, reinterpret(thresholds[node]), _NAN))
+        tree.features[4 * node], tree.links[4 * node] = max(features[node], 0), _unpredictable(is_split, links[node], 0)
+    return tree
+
+
+@cpu_step
+def _child(tree: Tree, node: Number, value: Number) -> Number:
+    link = tree.links[4 * node]
     if value != value:
-        return node + 1 if nodes.missing_left[node] else right
-    return _unpredictable(value <= nodes.threshold[node], node + 1, right)
+        return _unpredictable((i64(link) * tree.missing_left[node]) != 0, node + 1, node + link)
+    child = _unpredictable(value <= tree.thresholds[2 * node], node + 1, node + link)
+    _prefetch(at(tree.thresholds, 2 * child))
+    return child
 
 
 @cpu_step
@@ -72,71 +116,72 @@ def _read(walks: Array, index: Number) -> tuple[Number, Number, Number]:
 
 
 @cpu_step
-def _walk_rows(nodes: Nodes, scratch: Scratch, n_walks: Number) -> Number:
-    """Take the rows from the root, a split, to their leaves. Returns the number of detours found."""
-    n_detours = n_arrived = 0
+def _walk_rows(tree: Tree, scratch: Scratch, n_walks: Number) -> Number:
+    """Take the rows from the root to their leaves. Returns the number of detours found."""
+    width, n_detours = scratch.values.shape[1], 0
     while n_walks > 0:
-        n_left = 0
+        n_left = n_partings = 0
         for index in range(n_walks):
             slot, node, _ = _read(scratch.walks, index)
-            feature = i64(nodes.feature[node])
-            pair = at(scratch.values, 2 * (slot * scratch.values.shape[1] + feature))
-            own, other = _child(nodes, node, pair[0]), _child(nodes, node, pair[1])
-            _write(scratch.detours, n_detours, slot, other, feature)
-            n_detours += first_detour(at(scratch.seen, slot * scratch.seen.shape[1]), feature, own != other)
-            _write(scratch.walks, n_left, slot, own, LEAF)
-            _write(scratch.arrived, n_arrived, slot, own, LEAF)
-            arrived = i64(nodes.feature[own] == LEAF)
-            n_left, n_arrived = n_left + 1 - arrived, n_arrived + arrived
+            feature = tree.features[4 * node]
+            pair = at(scratch.values, 2 * (slot * width + feature))
+            own, other = _child(tree, node, pair[0]), _child(tree, node, pair[1])
+            _write(scratch.aside, n_partings, slot, other, feature)
+            _write(scratch.walks, n_left, slot, own, feature)
+            at(scratch.leaves, 0)[slot] = own
+            n_left, n_partings = n_left + (own != node), n_partings + (own != other)
+        for index in range(n_partings):
+            slot, node, feature = _read(scratch.aside, index)
+            _write(scratch.detours, n_detours, slot, node, feature)
+            n_detours += first_detour(at(scratch.seen, slot * scratch.seen.shape[1]), feature)
         n_walks = n_left
     return n_detours
 
 
 @cpu_step
-def _walk_detours(nodes: Nodes, scratch: Scratch, n_walks: Number) -> None:
-    """Each round first sets aside the walks that have arrived."""
+def _walk_detours(tree: Tree, scratch: Scratch, n_walks: Number) -> None:
+    """Set each detour aside when it has reached a leaf."""
     values, width, n_arrived = at(scratch.values, 0), scratch.values.shape[1], 0
     while n_walks > 0:
+        for _ in range(_STEPS):
+            for index in range(n_walks):
+                slot, node, replaced = _read(scratch.detours, index)
+                feature = tree.features[4 * node]
+                value = values[2 * (slot * width + feature) + (feature == replaced)]
+                at(scratch.detours, index * WALK_FIELDS)[NODE] = _child(tree, node, value)
         n_left = 0
         for index in range(n_walks):
             slot, node, replaced = _read(scratch.detours, index)
             _write(scratch.detours, n_left, slot, node, replaced)
-            _write(scratch.arrived, n_arrived, slot, node, replaced)
-            arrived = i64(nodes.feature[node] == LEAF)
+            _write(scratch.aside, n_arrived, slot, node, replaced)
+            arrived = i64(tree.links[4 * node] == 0)
             n_left, n_arrived = n_left + 1 - arrived, n_arrived + arrived
         n_walks = n_left
-        for _ in range(_STEPS):
-            for index in range(n_walks):
-                walk = at(scratch.detours, index * WALK_FIELDS)
-                node = walk[NODE]
-                feature = i64(nodes.feature[node])
-                value = values[2 * (walk[SLOT] * width + max(feature, 0)) + (feature == walk[FEATURE])]
-                walk[NODE] = _unpredictable(feature == LEAF, node, _child(nodes, node, value))
 
 
 @cpu_step
-def _load_pair(forest: Voters, tree: Number, X: Array, row: Number, donor: Number, values: Array) -> None:
+def _start_walk(
+    forest: Voters, tree: Number, X: Array, row: Number, donor: Number, scratch: Scratch, slot: Number
+) -> None:
+    values, own, other = at(scratch.values, 2 * slot * X.shape[1]), at(X, row * X.shape[1]), at(X, donor * X.shape[1])
     for feature in range(X.shape[1]):
-        values[2 * feature] = split_value(forest, tree, feature, X[row, feature])
-        values[2 * feature + 1] = split_value(forest, tree, feature, X[donor, feature])
+        values[2 * feature] = split_value(forest, tree, feature, own[feature])
+        values[2 * feature + 1] = split_value(forest, tree, feature, other[feature])
+    for word in range(scratch.seen.shape[1]):
+        scratch.seen[slot, word] = 0
+    _write(scratch.walks, slot, slot, 0, 0)
 
 
 @cpu_step
-def _permute_tile(forest: Voters, truth: Truth, tree: Number, rows: Array, scratch: Scratch, rises: Array) -> None:
-    feature, threshold, missing_left, link = forest.nodes
-    nodes = Nodes(at(feature, 0), at(threshold, 0), missing_left, at(link, 0))
+def _add_rises(
+    forest: Voters, truth: Truth, tree: Number, rows: Array, scratch: Scratch, n_detours: Number, rises: Array
+) -> None:
+    root = forest.node_starts[tree]
     for slot in range(len(rows)):
-        _write(scratch.walks, slot, slot, forest.node_starts[tree], LEAF)
-        for word in range(scratch.seen.shape[1]):
-            scratch.seen[slot, word] = 0
-    n_detours = _walk_rows(nodes, scratch, len(rows))
-    for index in range(len(rows)):
-        slot, leaf, _ = _read(scratch.arrived, index)
-        scratch.losses[slot] = leaf_loss(forest, truth, tree, leaf, rows[slot])
-    _walk_detours(nodes, scratch, n_detours)
+        scratch.losses[slot] = leaf_loss(forest, truth, tree, root + scratch.leaves[slot], rows[slot])
     for index in range(n_detours):
-        slot, leaf, feature = _read(scratch.arrived, index)
-        rises[feature] += leaf_loss(forest, truth, tree, leaf, rows[slot]) - scratch.losses[slot]
+        slot, leaf, feature = _read(scratch.aside, index)
+        rises[feature] += leaf_loss(forest, truth, tree, root + leaf, rows[slot]) - scratch.losses[slot]
 
 
 @cpu_kernel
@@ -144,13 +189,14 @@ def permute(forest: Voters, truth: Truth, trial: Trial, X: Array, scratch: Scrat
     """Add to rises, int64 (n_trees, n_features), the loss that replacing each feature causes."""
     for k in range(len(trial.keys)):
         tree, end = trial.first_tree + k, trial.bounds[k + 1]
-        if forest.nodes.feature[forest.node_starts[tree]] == LEAF:
-            continue
-        for first in range(trial.bounds[k], end, TILE):
-            rows = trial.rows[first : min(first + TILE, end)]
+        packed = _pack(forest.nodes, forest.node_starts[tree], forest.node_starts[tree + 1], scratch.tree)
+        for first in range(trial.bounds[k], end, len(scratch.leaves)):
+            rows = trial.rows[first : min(first + len(scratch.leaves), end)]
             for slot in range(len(rows)):
-                _load_pair(forest, tree, X, rows[slot], donor_row(trial, k, first + slot), at(scratch.values[slot], 0))
-            _permute_tile(forest, truth, tree, rows, scratch, rises[k])
+                _start_walk(forest, tree, X, rows[slot], donor_row(trial, k, first + slot), scratch, slot)
+            n_detours = _walk_rows(packed, scratch, len(rows))
+            _walk_detours(packed, scratch, n_detours)
+            _add_rises(forest, truth, tree, rows, scratch, n_detours, rises[k])
 
 
 @cpu_kernel

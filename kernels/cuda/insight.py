@@ -58,7 +58,7 @@ def permute(forest: Voters, truth: Truth, trial: Trial, X: Array, seen: Array, r
             feature = forest.nodes.feature[node]
             other = next_node(forest, tree, node, X[donor, feature])
             node = next_node(forest, tree, node, X[row, feature])
-            if first_detour(seen[thread], feature, node != other):
+            if node != other and first_detour(seen[thread], feature):
                 leaf = _end_of_detour(forest, tree, other, X, row, donor, feature)
                 rise = leaf_loss(forest, truth, tree, leaf, row) - loss
                 if rise != 0:

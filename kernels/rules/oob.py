@@ -46,9 +46,9 @@ def donor_row(trial: Trial, tree: Number, position: Number) -> Number:
 
 
 @rule
-def first_detour(seen: Array, feature: Number, parted: Number) -> Number:
-    """Whether row and donor part here, and have not yet on this feature. `seen` has a bit for each feature."""
-    word, bit = seen[feature >> 6], i64(parted) << (feature & 63)
+def first_detour(seen: Array, feature: Number) -> Number:
+    """Whether row and donor part on this feature for the first time. `seen` has a bit for each feature."""
+    word, bit = seen[feature >> 6], i64(1) << (feature & 63)
     seen[feature >> 6] = word | bit
     return (bit & ~word) != 0
 
