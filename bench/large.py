@@ -82,7 +82,8 @@ def _fit_array(rows: int, trees: int, device: str) -> tuple[float, float]:
     del block, labels
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
     before, began = psutil.Process().memory_info().rss, time.perf_counter()
-    model.fit(X, y)
+    with measured("fit"):
+        model.fit(X, y)
     seconds, peak = (time.perf_counter() - began) / trees, _peak_resident() - before
     allowed = 4 * X.size + 64 * rows * count_threads(None) + 2 * model.forest_.nbytes
     print(f"{rows:12,} rows  {seconds:7.3f} s a tree  peak {peak / 1e9:.2f} GB of {allowed / 1e9:.2f} GB allowed")

@@ -40,7 +40,8 @@ class ClusterTrainer(Trainer):
             if not callable(data) and partitions.is_lazy(data[0]):
                 self._job = self._encode(model, partitions.spread(client, *data), seed, len(numbers))
             else:
-                self._job = self._submit(tasks.encode_whole, model, partitions.send(client, data), seed, numbers.start)
+                self._held.append(partitions.send(client, data))
+                self._job = self._submit(tasks.encode_whole, model, self._held[0], seed, numbers.start)
             described = self._submit(tasks.describe, self._job).result()
         except BaseException:
             self.close()

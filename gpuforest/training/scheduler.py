@@ -79,7 +79,7 @@ class Trainer(ABC):
 
     @abstractmethod
     def close(self) -> None:
-        """Free the codes now, even if a traceback keeps this object."""
+        """Let go of the codes, and of any work in progress."""
 
 
 def _pieces(value: Any) -> Iterator[Any]:
