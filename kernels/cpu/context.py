@@ -17,6 +17,7 @@ from ..rules.primitives import LANES
 from .simd import at, pointers
 
 GATHER_CODES = 1 << 20  # room for several features' codes, so that one visit to a row serves them all
+COPIED_CELLS = 1024  # copies of a histogram take up to twice as many cells
 _DENSE = 12  # a node with more than one row in so many reads columns faster than rows
 
 
@@ -72,7 +73,7 @@ def make_scratch(work: Work, n_rows: int) -> Scratch:
         row_cells=np.empty(stride if labels else 1, np.int32),
         cell_ends=np.zeros(n_cells, np.int32),
         indices=np.empty(TILE_ROWS + LANES, np.int32),
-        cells=np.zeros(n_cells * MAX_BINS, np.int64),
+        cells=np.zeros(max(n_cells * MAX_BINS, 2 * COPIED_CELLS), np.int64),
         left=np.empty(2 * n_cells * n_cuts + LANES, np.int32),
         wide=np.zeros(2 * n_cells * MAX_BINS, np.int64),
         wide_left=np.empty(2 * n_cells * MAX_BINS + LANES, np.int64),

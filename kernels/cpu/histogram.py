@@ -1,6 +1,6 @@
 """The best split of a node that is not tiny: one histogram for each feature, zoomed where rows crowd."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,7 +23,7 @@ from ..rules.nodes import MISSING_LEFT, Node, Split, beats, no_split
 from ..rules.primitives import LANES, has_dtype, i32, i64, where
 from ..rules.random import priority
 from .candidates import gather, gather_stride, note_constant, pick_features, start_walk
-from .context import Context
+from .context import COPIED_CELLS, Context
 from .score import Best, Cuts, no_best, score_cuts
 from .simd import at, count_set, first_set, lane, lane_numbers, largest, load, running_sum, smallest, spread, store
 from .weigh import Weighing
@@ -39,6 +39,21 @@ def _code_range(codes: Any, n_rows: Number) -> tuple[Number, Number, Number]:
     return smallest(low), largest(high), count_set(top == MISSING) > 0
 
 
+class Shape(NamedTuple):
+    """Of the cells: (n_copies, n_cells, width). Rows take the copies in turn, since additions to one cell queue."""
+
+    n_copies: Any
+    n_cells: Any
+    width: Any
+
+
+@cpu_step
+def _shape_for(weighing: Weighing, bins: Bins) -> Shape:
+    width, n_cells = (bins.count + FIRST_BIN + LANES) & -LANES, weighing.n_cells + weighing.counts_rows
+    room = min(weighing.n_rows, COPIED_CELLS)
+    return Shape(where(8 * n_cells * width <= room, 8, where(2 * n_cells * width <= room, 4, 1)), n_cells, width)
+
+
 @cpu_step
 def _add_rows(cells: Any, indices: Any, addends: Any, n_rows: Number) -> None:
     for i in range(n_rows):
@@ -46,39 +61,49 @@ def _add_rows(cells: Any, indices: Any, addends: Any, n_rows: Number) -> None:
 
 
 @cpu_step
-def _count_tile(c: Context, weighing: Weighing, codes: Any, bins: Bins, width: Number, first: Number) -> None:
+def _count_tile(c: Context, weighing: Weighing, codes: Any, bins: Bins, shape: Shape, first: Number) -> None:
     s, labels, n_rows = c.scratch, has_dtype(c.targets, np.int32), min(weighing.n_rows - first, TILE_ROWS)
+    copies, width = (lane_numbers() & (shape.n_copies - 1)) * (shape.n_cells * shape.width), shape.width
     for extra in range(1 + (labels & weighing.counts_rows)):
         for i in range(0, n_rows, LANES):
-            index = bin_of(bins, i32(load(codes, first + i)))
+            index = bin_of(bins, i32(load(codes, first + i))) + copies
             if labels:
                 index += width * (spread(i32(weighing.n_cells)) if extra else load(s.row_cells, first + i))
             store(s.indices, i, index)
-        for cell in range(1 if labels else weighing.n_cells + weighing.counts_rows):
+        for cell in range(1 if labels else shape.n_cells):
             _add_rows(at(s.cells, cell * width), s.indices, at(s.addends, (cell + extra) * c.stride + first), n_rows)
 
 
 @cpu_step
-def _empty_cells(c: Context, n_cells: Number, width: Number) -> None:
+def _take_cells(cells: Any, shape: Shape, index: Number) -> Number:
+    """The sum of the copies of LANES cells, which are cleared."""
+    pairs = load(cells, index)
+    store(cells, index, 0)
+    for copy in range(1, shape.n_copies):
+        pairs += load(cells, index + copy * shape.n_cells * shape.width)
+        store(cells, index + copy * shape.n_cells * shape.width, 0)
+    return pairs
+
+
+@cpu_step
+def _empty_cells(c: Context, shape: Shape) -> None:
     """Move the cells' halves to the wide histograms, before they overflow."""
-    s = c.scratch
-    for cell in range(n_cells):
+    s, width = c.scratch, shape.width
+    for cell in range(shape.n_cells):
         for i in range(0, width, LANES):
-            pairs, lower = load(s.cells, cell * width + i), 2 * cell * width + i
-            store(s.cells, cell * width + i, 0)
+            pairs, lower = _take_cells(s.cells, shape, cell * width + i), 2 * cell * width + i
             store(s.wide, lower, load(s.wide, lower) + (pairs & 0xFFFFFFFF))
             store(s.wide, lower + width, load(s.wide, lower + width) + (pairs >> 32))
 
 
 @cpu_step
-def _accumulate(c: Context, n_cells: Number, width: Number) -> None:
-    """Turn the cells into sums up to each bin, without the missing values, and clear them."""
-    s = c.scratch
-    for cell in range(n_cells):
-        carry = spread(-s.cells[cell * width])
+def _accumulate(c: Context, shape: Shape) -> None:
+    """Turn the cells into sums up to each bin, without the missing values."""
+    s, width = c.scratch, shape.width
+    for cell in range(shape.n_cells):
+        carry = spread(0)
         for i in range(0, width, LANES):
-            pairs = running_sum(load(s.cells, cell * width + i))
-            store(s.cells, cell * width + i, 0)
+            pairs = running_sum(where(lane_numbers() + i > 0, _take_cells(s.cells, shape, cell * width + i), 0))
             store(s.left, 2 * cell * width + i, pairs + carry)
             store(s.left, (2 * cell + 1) * width + i, (pairs + carry) >> 32)
             carry += lane(pairs, LANES - 1)
@@ -109,12 +134,12 @@ def _add_missing(c: Context, left: Any, n_cells: Number, width: Number) -> None:
 def _crowded_bin(left: Any, bins: Bins, limit: Number) -> Number:
     """The first of the heaviest bins, if it is heavier than `limit`; else 0."""
     heaviest = spread(left[0]) & 0
-    for i in range(FIRST_BIN, FIRST_BIN + bins.count, LANES):
+    for i in range(FIRST_BIN + 1, FIRST_BIN + bins.count, LANES):
         inside = lane_numbers() < FIRST_BIN + bins.count - i
         heaviest = max(heaviest, where(inside, load(left, i) - load(left, i - 1), 0))
     if count_set(heaviest > limit) == 0:
         return 0
-    index, weight = FIRST_BIN, largest(heaviest)
+    index, weight = FIRST_BIN + 1, largest(heaviest)
     while left[index] - left[index - 1] != weight:
         index += 1
     return index
@@ -139,17 +164,16 @@ def _try_bins(
     c: Context, weighing: Weighing, codes: Any, bins: Bins, has_missing: Number, feature: Number
 ) -> tuple[Best, Number]:
     """The best cut between these bins in each lane, and the bin to zoom into, if any."""
-    width, n_cells = (bins.count + FIRST_BIN + LANES) & -LANES, weighing.n_cells + weighing.counts_rows
-    wide = weighing.n_rows * weighing.largest_addend >= 2**31
+    shape, wide = _shape_for(weighing, bins), weighing.n_rows * weighing.largest_addend >= 2**31
     for first in range(0, weighing.n_rows, TILE_ROWS):
-        _count_tile(c, weighing, codes, bins, width, first)
+        _count_tile(c, weighing, codes, bins, shape, first)
         if wide:
-            _empty_cells(c, n_cells, width)
+            _empty_cells(c, shape)
     if wide:
-        _accumulate_wide(c, n_cells, width)
-        return _scan(c, weighing, c.scratch.wide_left, bins, width, has_missing, feature)
-    _accumulate(c, n_cells, width)
-    return _scan(c, weighing, c.scratch.left, bins, width, has_missing, feature)
+        _accumulate_wide(c, shape.n_cells, shape.width)
+        return _scan(c, weighing, c.scratch.wide_left, bins, shape.width, has_missing, feature)
+    _accumulate(c, shape)
+    return _scan(c, weighing, c.scratch.left, bins, shape.width, has_missing, feature)
 
 
 @cpu_step

@@ -73,7 +73,7 @@ def closer_bins(histogram: Histogram, n_rows: Number) -> tuple[Bins, Number]:
     if not can_zoom(bins):
         return bins, False
     heaviest, found = cells.dtype.type(crowd_weight(cells[np.uint32(histogram.width - 1)], n_rows)), i32(0)
-    for index in range(FIRST_BIN + lane(), FIRST_BIN + bins.count, WARP):
+    for index in range(FIRST_BIN + 1 + lane(), FIRST_BIN + bins.count, WARP):
         weight = cells.dtype.type(cells[np.uint32(index)] - cells[np.uint32(index - 1)])
         if weight > heaviest:
             heaviest, found = weight, i32(index)

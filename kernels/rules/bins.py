@@ -1,7 +1,9 @@
 """From values to codes, from codes to a node's bins, and from a cut back to a threshold.
 
-bin:    0         1         2 ... count + 1      count + 2
-      missing | below low | low ......... high | above high
+bin:    0         1         2     3 ... count + 1   count + 2
+      missing | below low | low | ........... high | above high
+
+The lowest code has a bin to itself: in columns that are mostly 0, it would otherwise crowd its neighbours.
 """
 
 from typing import Any, NamedTuple
@@ -31,9 +33,10 @@ class Bins(NamedTuple):
 @rule
 def lay_bins(low: Number, high: Number, n_rows: Number) -> Bins:
     """Small nodes get few bins, since a scan costs as much for an empty bin as for a row."""
-    span = np.uint32(high - low + 1)
-    count = np.uint32(min(span, (64 if n_rows <= 256 else 128 if n_rows <= 2048 else MAX_BINS) - 3))
-    return Bins(i32(low), i32(high), i32(count), i32(np.uint32(count << 16) // span))
+    steps = np.uint32(max(high - low, 1))
+    count = np.uint32(min(steps, (64 if n_rows <= 256 else 128 if n_rows <= 2048 else MAX_BINS) - 4))
+    scale = np.uint32(count << 16) // steps if count < steps else np.uint32(1 << 16)
+    return Bins(i32(low), i32(high), i32(count + 1), i32(scale))
 
 
 @rule
@@ -48,7 +51,7 @@ def first_bins(
 
 @rule
 def bin_of(bins: Bins, code: Number) -> Number:
-    inside = i32((i32((code - bins.low) * bins.scale) >> 16) + FIRST_BIN)
+    inside = i32(i32((code - bins.low) * bins.scale + ((FIRST_BIN << 16) + 0xFFFF)) >> 16)
     above = where(code == MISSING, i32(0), bins.count + FIRST_BIN)
     return where(code > bins.high, above, where(code < bins.low, i32(1), inside))
 
@@ -59,8 +62,8 @@ def last_code(bins: Bins, index: Number) -> Number:
     n_bins = i32(index - FIRST_BIN + 1)
     if n_bins >= bins.count:
         return where(n_bins > bins.count, i32(MISSING - 1), bins.high)
-    n_codes = np.uint32((n_bins << 16) + bins.scale - 1) // np.uint32(max(bins.scale, 1))
-    return min(i32(bins.low + i32(n_codes) - 1), bins.high)
+    steps = np.uint32((n_bins - 1) << 16) // np.uint32(max(bins.scale, 1))
+    return min(i32(bins.low + i32(steps)), bins.high)
 
 
 @rule
