@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from ..compiler import cpu_step
 from ..rules.layout import MISSING, Number
 from ..rules.nodes import Node, wants_candidate
-from ..rules.primitives import LANES, i64, where
+from ..rules.primitives import LANES, i32, i64, where
 from ..rules.random import feature_walk
 from .context import Context, Source
 from .simd import at, store
@@ -46,13 +46,18 @@ def note_constant(c: Context, node: Node, feature: Number) -> None:
 
 
 @cpu_step
+def ranked(source: Source, feature: Number, code: Number) -> Number:
+    """The code as this tree reads it: for a category, its level's rank."""
+    if source.has_categories and source.category_starts[feature] >= 0 and code != MISSING:
+        return i32(source.ranks[source.category_starts[feature] + code])
+    return i32(code)
+
+
+@cpu_step
 def rank_levels(source: Source, feature: Number, codes: Any, n_rows: Number, step: Number) -> None:
-    """If the feature is a category, replace its levels by their ranks in this tree."""
     if source.has_categories and source.category_starts[feature] >= 0:
-        ranks = at(source.ranks, source.category_starts[feature])
         for i in range(0, n_rows * step, step):
-            if codes[i] != MISSING:
-                codes[i] = ranks[codes[i]]
+            codes[i] = ranked(source, feature, codes[i])
 
 
 @cpu_step

@@ -18,7 +18,8 @@ from .simd import at, pointers
 
 GATHER_CODES = 1 << 20  # room for several features' codes, so that one visit to a row serves them all
 COPIED_CELLS = 1024  # copies of a histogram take up to twice as many cells
-_DENSE = 12  # a node with more than one row in so many reads columns faster than rows
+_DENSE = 12  # a node with more than one row in so many reads columns faster than rows,
+_CACHED_CODES = 1 << 19  # unless its rows stay in cache
 
 
 class Scratch(NamedTuple):
@@ -127,7 +128,7 @@ def open_context(work: Work, columns: Array, scratch: Scratch, stride: Number, t
         at(columns, 0),
         n_features,
         n_rows,
-        n_rows // _DENSE if len(columns) > 0 else n_rows + 1,
+        max(n_rows // _DENSE, _CACHED_CODES // n_features) if len(columns) > 0 else n_rows + 1,
         at(trees.order, tree * prime),
         prime,
         work.limits.max_features >= n_features,

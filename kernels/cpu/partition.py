@@ -18,6 +18,13 @@ from .simd import at, count_set, lane_numbers, largest, load, recast, smallest, 
 def _move(values: Any, spare: Any, codes: Any, cut: Number, n_rows: Number) -> Number:
     """Partition one array. Returns the number of rows on the left."""
     after = load(values, n_rows)  # belongs to other nodes, and whole vectors are written over it
+    if n_rows <= LANES:
+        vector, inside = load(values, 0), lane_numbers() < n_rows
+        left = goes_left(i32(load(codes, 0)), cut) & inside
+        store_chosen(values, 0, vector, left)
+        store_chosen(values, count_set(left), vector, left ^ inside)
+        store(values, n_rows, after)
+        return count_set(left)
     n_left = n_right = 0
     for i in range(0, n_rows, LANES):
         vector, inside = load(values, i), lane_numbers() < n_rows - i

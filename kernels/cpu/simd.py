@@ -140,6 +140,17 @@ def store(typing: Any, data: Any, index: Any, value: Any) -> Any:
 
 
 @intrinsic
+def prefetch(typing: Any, data: Any, index: Any) -> Any:
+    """Start to fetch an element's cache line. Any address is safe."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        address = builder.bitcast(_address(context, builder, signature, args), cgutils.voidptr_t)
+        _call(builder, "prefetch", ir.VoidType(), address, _I32(0), _I32(3), _I32(1))
+
+    return types.void(data, index), emit
+
+
+@intrinsic
 def spread(typing: Any, value: Any) -> Any:
     """A scalar in every lane."""
     kind = Vector(types.unliteral(value))

@@ -36,6 +36,11 @@ def _extremes(values: Any, n_rows: Number) -> tuple[Number, Number]:
 
 
 @cpu_step
+def _pure() -> Weighing:
+    return Weighing(0, 0, 0, False, i32(0), Scale(f32(0), 0.0), Judge(f32(0), f32(0), f32(0), f32(0), f32(0)))
+
+
+@cpu_step
 def _conclude(c: Context, node: Node, n_channels: Number, scale: Scale, heaviest: Number) -> Weighing:
     s, n_rows, n_cells = c.scratch, i64(node.end - node.start), n_channels // 2 + 1
     counts_rows = c.limits.min_leaf > 1
@@ -44,7 +49,7 @@ def _conclude(c: Context, node: Node, n_channels: Number, scale: Scale, heaviest
         for i in range(0, n_rows, LANES):
             store(ones, i, 1)
         s.totals[2 * n_cells] = n_rows
-    judge = node_judge(c.limits, node, scale, s.totals[0], c.min_weight, s.origins[max(n_channels - 1, 0)])
+    judge = node_judge(c.limits, node, scale, s.totals[0], c.min_weight, s.origins[n_channels - 1])
     largest_addend = i32(UNIT) if has_dtype(c.targets, np.float64) else weight_units(heaviest, scale)
     return Weighing(n_rows, n_channels, n_cells, counts_rows, largest_addend, scale, judge)
 
@@ -55,10 +60,10 @@ def _weigh_channels(c: Context, node: Node) -> Weighing:
     for channel in range(c.n_targets):
         low, high = _extremes(at(c.targets, channel * c.target_stride + node.start), n_rows)
         s.origins[channel], widest = low, max(widest, high - low)
+    if widest == 0:
+        return _pure()
     heaviest = _extremes(weights, n_rows)[1]
     scale = node_scale(c.limits, heaviest, widest)
-    if widest == 0:
-        return _conclude(c, node, 0, scale, heaviest)
     for channel in range(c.n_targets):
         s.zeros[channel] = in_node_units(0.0, s.origins[channel], scale)
     for cell in range(c.n_targets // 2 + 1):
@@ -111,11 +116,11 @@ def _weigh_labels(c: Context, node: Node) -> Weighing:
     """Only the classes present get a channel. A row adds to its class alone; the weight is their sum."""
     s, n_rows = c.scratch, i64(node.end - node.start)
     weights, labels = at(c.weights, node.start), at(c.targets, node.start)
-    heaviest = _extremes(weights, n_rows)[1]
-    scale = node_scale(c.limits, heaviest, f32(1))
     lowest, highest = _extremes(labels, n_rows)
     if lowest == highest:
-        return _conclude(c, node, 0, scale, heaviest)
+        return _pure()
+    heaviest = _extremes(weights, n_rows)[1]
+    scale = node_scale(c.limits, heaviest, f32(1))
     if n_rows <= TINY_ROWS:
         _sort_by_class(c, node.start, node.end)
     for i in range(0, n_rows, LANES):
