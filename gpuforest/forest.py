@@ -152,24 +152,46 @@ def likeliest(values: Array, n_classes: Sequence[int]) -> Array:
     return xp.stack([values[:, start:end].argmax(axis=1) for start, end in itertools.pairwise(starts)], axis=1)
 
 
-def join(parts: list[Forest]) -> Forest:
-    """One forest of all the trees. Empties `parts` as it copies them, so that they do not take memory twice."""
-    if len(parts) == 1:
-        return parts.pop()
-    xp, shared = array_module(parts[0].link), {"category_starts": parts[0].category_starts}
-    for name in ("node_starts", "value_starts"):
-        sizes = [xp.zeros(1, np.int64)] + [xp.diff(getattr(part, name)) for part in parts]
-        shared[name] = xp.cumsum(xp.concatenate(sizes))
-    joined = {
-        name: xp.empty((sum(len(getattr(part, name)) for part in parts), *array.shape[1:]), array.dtype)
-        for name, array in parts[0].arrays().items()
-        if name not in shared
-    }
-    ends = {name: len(array) for name, array in joined.items()}
-    while parts:
-        part = parts.pop()
-        for name, array in joined.items():
-            piece = getattr(part, name)
-            array[ends[name] - len(piece) : ends[name]] = piece
-            ends[name] -= len(piece)
-    return Forest(**joined, **shared)
+class Joiner:
+    """Copies runs of trees into one forest as they come, so that their own memory can serve the next ones."""
+
+    def __init__(self, n_trees: int) -> None:
+        self._n_trees, self._n_added = n_trees, 0
+        self._arrays: dict[str, Array] = {}
+        self._ends: dict[str, int] = {}
+
+    def add(self, part: Forest) -> None:
+        """If memory runs out, nothing is added."""
+        first, n_added, ends = self._n_added == 0, self._n_added + part.n_trees, dict(self._ends)
+        for name, piece in part.arrays().items():
+            if first and (name == "category_starts" or n_added == self._n_trees):
+                self._arrays[name], ends[name] = piece, len(piece)
+            elif name != "category_starts":
+                if name in ("node_starts", "value_starts") and not first:
+                    piece = piece[1:] + self._arrays[name][ends[name] - 1]
+                ends[name] = self._append(name, piece, n_added)
+        self._n_added, self._ends = n_added, ends
+
+    def _append(self, name: str, piece: Array, n_added: int) -> int:
+        """Room is taken for all trees at once. On the host, pages that stay unused cost nothing."""
+        array, start = self._arrays.get(name, piece[:0]), self._ends.get(name, 0)
+        end = start + len(piece)
+        if end > len(array):
+            room = end + (end * (self._n_trees - n_added) // n_added) * 5 // 4
+            old, array = array, array_module(piece).empty((room, *piece.shape[1:]), piece.dtype)
+            array[:start] = old[:start]
+        array[start:end], self._arrays[name] = piece, array
+        return end
+
+    def move_to_host(self) -> None:
+        self._arrays = {name: to_host(self._arrays[name][:end]) for name, end in self._ends.items()}
+
+    def forest(self) -> Forest:
+        return Forest(**{name: array[: self._ends[name]] for name, array in self._arrays.items()})
+
+
+def join(parts: Sequence[Forest]) -> Forest:
+    joiner = Joiner(sum(part.n_trees for part in parts))
+    for part in parts:
+        joiner.add(part)
+    return joiner.forest()

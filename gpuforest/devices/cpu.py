@@ -85,7 +85,7 @@ class CpuDevice(Device):
 
     def encode(self, X: Array, borders: Array, starts: Array) -> Array:
         codes = np.empty(X.shape[::-1], np.uint16)
-        encode.encode(np.array(X.T, order="C"), borders, starts, codes, np.empty(encode.SEARCH_ROWS, np.int32))
+        encode.encode(np.require(X.T, requirements="CW"), borders, starts, codes, np.empty(encode.INDEX_SIZE, X.dtype))
         return codes.T
 
     def draw(self, sampling: Sampling, keys: Array, targets: Array) -> tuple[Entries, np.ndarray]:

@@ -51,7 +51,7 @@ def _sample_size(n_features: int) -> int:
 
 
 def _extreme_count(n_features: int) -> int:
-    return min(_sample_size(n_features) // 8, 1024)
+    return min(_sample_size(n_features) // 32, 1024)
 
 
 def _distinct(values: Array) -> tuple[Array, Array]:
@@ -144,7 +144,7 @@ def round_down(values: Array, dtype: np.dtype) -> Array:
 def borders_of(encoding: Encoding, dtype: np.dtype) -> Array:
     """The point between each level and the next, as the kernels' `between` has it."""
     xp, levels = array_module(encoding.levels), encoding.levels
-    borders = xp.empty(len(levels), dtype)
+    borders = xp.zeros(len(levels) + LANES, dtype)  # vector loads overrun
     for start in range(0, len(levels) - 1, 1 << 20):
         high = levels[start + 1 : start + 1 + (1 << 20)]
         low = levels[start : start + len(high)]
@@ -165,7 +165,7 @@ def decode(encoding: Encoding, codes: Array) -> Array:
 def numbered_chunks(table: Table, device: Device) -> Iterator[tuple[int, Array]]:
     """Chunks that suit the device, each with the number of its first row. Every worker gets some."""
     n_features = len(table.schema.columns)
-    n_rows = max(min(device.chunk_cells // n_features, max(math.ceil(table.n_rows / device.n_workers), 4096)), 256)
+    n_rows = max(min(device.chunk_cells // n_features, max(math.ceil(table.n_rows / device.n_workers), 4096)), 512)
     return zip(range(0, table.n_rows, n_rows), table.chunks(n_rows), strict=True)
 
 

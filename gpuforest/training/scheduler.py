@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import hashlib
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -13,7 +14,7 @@ import numpy as np
 from ..devices import Device, to_host
 from ..devices.base import Result
 from ..devices.cpu import CpuDevice, host_free_bytes
-from ..forest import Forest, join
+from ..forest import Forest, Joiner
 from ..tables import Schema
 from . import memory
 from .batch import Grower
@@ -30,32 +31,29 @@ class Harvest:
 
     def __init__(self, plan: Plan, numbers: range, *watchers: Callable[[Forest], None]) -> None:
         self.plan, self.numbers, self.left, self.watchers = plan, numbers, numbers, list(watchers)
-        self.parts: list[Forest] = []
-        self.n_bytes, self.on_host, self._room = 0, False, host_free_bytes()
+        self.n_bytes, self.on_host, self._room, self._joiner = 0, False, host_free_bytes(), Joiner(len(numbers))
 
-    @property
-    def expected_bytes(self) -> int:
-        return self.n_bytes * len(self.numbers) // (len(self.numbers) - len(self.left))
-
-    def add(self, part: Forest) -> None:
-        if isinstance(part.link, np.ndarray):
+    def add(self, part: Forest, device_room: float = math.inf) -> None:
+        """The trees stay on their GPU if the whole forest looks like it will fit `device_room`."""
+        n_trees, left = len(self.numbers), self.left[part.n_trees :]
+        expected = (self.n_bytes + part.nbytes) * n_trees // (n_trees - len(left))
+        if isinstance(part.link, np.ndarray) or (left and not self.n_bytes and expected > device_room):
             self.spill()
-        self.parts.append(part.host if self.on_host else part)
-        self.left, self.n_bytes = self.left[part.n_trees :], self.n_bytes + part.nbytes
+        if left and self.on_host and expected > self._room:
+            raise memory.refusal(self.plan, n_trees, f"{n_trees:,} trees", expected, self._room)
+        self._joiner.add(part.host if self.on_host else part)
+        self.left, self.n_bytes = left, self.n_bytes + part.nbytes
         for watch in self.watchers:
             watch(part)
-        if self.left and self.on_host and self.expected_bytes > self._room:
-            n_trees = len(self.numbers)
-            raise memory.refusal(self.plan, n_trees, f"{n_trees:,} trees", self.expected_bytes, self._room)
 
     def spill(self) -> None:
         """Keep all trees on the host from now on."""
         if not self.on_host:
-            self.parts, self.on_host = [part.host for part in self.parts], True
+            self._joiner.move_to_host()
+            self.on_host = True
 
     def gather(self) -> Forest:
-        self.parts = [join(self.parts)]
-        return self.parts[0]
+        return self._joiner.forest()
 
 
 class Trainer(ABC):
@@ -150,14 +148,12 @@ class LocalTrainer(Trainer):
         del self.coded
 
     def _grow_on_gpu(self, harvest: Harvest, most: int) -> Forest:
-        """The trees stay there while they leave it room to work, and to join them."""
+        """The trees stay there while they leave it room to work."""
         self._batch_size = most
         grower = Grower(self.plan, self.coded, self.device)
         for numbers in _batches(grower, harvest.left, most):
             self._batch_size = len(numbers)
-            harvest.add(grower.grow(numbers))
-            if numbers != harvest.numbers and 2 * harvest.expected_bytes > self.device.free_bytes() + harvest.n_bytes:
-                harvest.spill()
+            harvest.add(grower.grow(numbers), self.device.free_bytes() / 2)
         return harvest.gather()
 
     def _host_grower(self) -> Grower:

@@ -1,32 +1,42 @@
-"""Turn values into codes."""
+"""Turn values into codes, by a search that compares LANES borders at a time."""
 
-from ..compiler import cpu_kernel
-from ..rules.layout import MISSING, Array
-from .simd import at
+from typing import Any
 
-SEARCH_ROWS = 1024
+import numpy as np
+
+from ..compiler import cpu_kernel, cpu_step
+from ..rules.layout import MISSING, Array, Number
+from ..rules.primitives import LANES, where
+from .simd import at, count_set, lane_numbers, load
+
+# The index holds every 4096th, 256th and 16th border, from these offsets.
+_COARSE, _MEDIUM, _FINE = 0, LANES, LANES + LANES**2
+INDEX_SIZE = _FINE + LANES**3
+
+
+@cpu_step
+def _index_level(borders: Any, n_borders: Number, step: Number, level: Any) -> None:
+    for i in range((n_borders // step + LANES) & -LANES):
+        level[i] = borders[(i + 1) * step - 1] if (i + 1) * step <= n_borders else np.inf
+
+
+@cpu_step
+def _narrow(level: Any, found: Number, value: Number) -> Number:
+    return LANES * found + count_set(load(level, LANES * found) < value)
 
 
 @cpu_kernel
-def encode(X: Array, borders: Array, starts: Array, codes: Array, found: Array) -> None:
-    """Write to codes, (n_features, n_rows) like X, how many of a feature's borders lie below each value.
-
-    The binary searches of a tile advance in step: each waits on memory, but none waits for another.
-    `found` is scratch, int32 (SEARCH_ROWS,).
-    """
-    n_features, n_rows = X.shape
-    index = at(found, 0)
-    for feature in range(n_features):
-        border = at(borders, starts[feature])
-        for first in range(0, n_rows, SEARCH_ROWS):
-            values, out = at(X[feature], first), at(codes[feature], first)
-            count, size = min(n_rows - first, SEARCH_ROWS), starts[feature + 1] - starts[feature]
-            for i in range(count):
-                index[i] = 0
-            while size > 1:
-                half = size >> 1
-                for i in range(count):
-                    index[i] += half * (border[index[i] + half - 1] < values[i])
-                size -= half
-            for i in range(count):
-                out[i] = index[i] if values[i] == values[i] else MISSING
+def encode(X: Array, borders: Array, starts: Array, codes: Array, index: Array) -> None:
+    """Write to codes, (n_features, n_rows) like X, how many of a feature's borders lie below each value."""
+    coarse, medium, fine = at(index, _COARSE), at(index, _MEDIUM), at(index, _FINE)
+    for feature in range(len(X)):
+        own, n_borders = at(borders, starts[feature]), max(starts[feature + 1] - starts[feature] - 1, 0)
+        for level, step in ((coarse, LANES**3), (medium, LANES**2), (fine, LANES)):
+            _index_level(own, n_borders, step, level)
+        values, out = at(X[feature], 0), at(codes[feature], 0)
+        for row in range(X.shape[1]):
+            value, first = values[row], 0
+            if n_borders >= LANES:
+                first = LANES * _narrow(fine, _narrow(medium, _narrow(coarse, 0, value), value), value)
+            code = first + count_set((load(own, first) < value) & (lane_numbers() < n_borders - first))
+            out[row] = where(value == value, code, MISSING)

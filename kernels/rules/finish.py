@@ -70,11 +70,16 @@ def write_split(work: Work, bounds: Array, leaf_at: Array, leaf: Number, nodes: 
 
 
 @rule
+def _positions(start: Number, end: Number, team: Team) -> range:
+    return range(np.uint64(start + team.member), np.uint64(end), np.uint64(team.size))
+
+
+@rule
 def _extremes(values: Array, start: Number, end: Number, team: Team) -> tuple[Number, Number]:
-    low = high = f64(values[start])
-    for position in range(start + team.member, end, team.size):
-        low, high = min(low, f64(values[position])), max(high, f64(values[position]))
-    return -team_max(team, -low), team_max(team, high)
+    low = high = values[start]
+    for position in _positions(start, end, team):
+        low, high = min(low, values[position]), max(high, values[position])
+    return -team_max(team, -f64(low)), team_max(team, f64(high))
 
 
 @rule
@@ -97,7 +102,7 @@ def _average_channel(work: LeafWork, leaf: Number, channel: Number, unit: Number
     low, high = _extremes(targets, start, end, team)
     first = second = 0.0
     if low < high:
-        for position in range(start + team.member, end, team.size):
+        for position in _positions(start, end, team):
             fraction = (targets[position] - low) / (high - low)
             amount = mul(_whole(mul(unit, work.entries.weights[position])), fraction)
             first, second = first + _whole(amount), second + _whole(mul(amount, fraction))
@@ -110,7 +115,7 @@ def _average_channel(work: LeafWork, leaf: Number, channel: Number, unit: Number
 @rule
 def _share_classes(work: LeafWork, leaf: Number, unit: Number, weight: Number, team: Team) -> None:
     row, entries = work.links[leaf], work.entries
-    for position in range(work.bounds[leaf] + team.member, work.bounds[leaf + 1], team.size):
+    for position in _positions(work.bounds[leaf], work.bounds[leaf + 1], team):
         team_add(work.values, row, i32(entries.targets[0, position]), _whole(mul(unit, entries.weights[position])))
     team_sum(team, 0.0)
     for channel in range(team.member, work.values.shape[1], team.size):
@@ -121,12 +126,11 @@ def _share_classes(work: LeafWork, leaf: Number, unit: Number, weight: Number, t
 def describe_leaf(work: LeafWork, leaf: Number, team: Team) -> None:
     """Write a leaf's size, weight and values."""
     start, end, entries = work.bounds[leaf], work.bounds[leaf + 1], work.entries
-    most = mul(_extremes(entries.weights, start, end, team)[1], end - start)
-    unit = power_below(most, 52)
-    weight = variance = 0.0
-    for position in range(start + team.member, end, team.size):
-        weight += _whole(mul(unit, entries.weights[position]))
-    weight = team_sum(team, weight)
+    heaviest = _extremes(entries.weights, start, end, team)[1]
+    unit, whole, variance = power_below(mul(heaviest, end - start), 52), 0, 0.0
+    for position in _positions(start, end, team):
+        whole += i64(mul(unit, entries.weights[position]) + 0.5)
+    weight = team_sum(team, f64(whole))
     if work.links[leaf] >= 0:
         if has_dtype(entries.targets, np.int32):
             _share_classes(work, leaf, unit, weight, team)
