@@ -5,8 +5,8 @@ from __future__ import annotations
 import importlib
 import importlib.util
 import multiprocessing
+import os
 import platform
-import threading
 import time
 import warnings
 from collections.abc import Callable
@@ -15,7 +15,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import psutil
 
 from .tables import Case, Problem
 
@@ -91,18 +90,18 @@ def best_time(function: Callable[[], Any], seconds: float = 1.0, most: int = 5) 
     return min(times)
 
 
+def _resident_bytes(field: str) -> int:
+    return 1024 * int(Path("/proc/self/status").read_text().partition(field)[2].split()[0])
+
+
 def _time_and_peak(function: Callable[[], Any]) -> tuple[float, int]:
-    process, done = psutil.Process(), threading.Event()
-    sizes = [process.memory_info().rss]
-
-    def watch() -> None:
-        while not done.wait(0.02):
-            sizes.append(process.memory_info().rss)
-
-    threading.Thread(target=watch, daemon=True).start()
-    seconds = best_time(function, most=1)
-    done.set()
-    return seconds, max(*sizes, process.memory_info().rss) - sizes[0]
+    """The peak is 0 where the system does not tell it."""
+    try:
+        Path("/proc/self/clear_refs").write_text("5")  # forgets the earlier peak
+        before = _resident_bytes("VmRSS:")
+    except OSError:
+        return best_time(function, most=1), 0
+    return best_time(function, most=1), _resident_bytes("VmHWM:") - before
 
 
 def _measure(library: str, case: Case, setting: Setting) -> Result | None:
@@ -141,7 +140,7 @@ def hardware(device: str) -> str:
     info = Path("/proc/cpuinfo")
     lines = info.read_text().splitlines() if info.exists() else []
     cpu = next((line.partition(":")[2].strip() for line in lines if line.startswith("model name")), platform.machine())
-    text = f"{cpu}, {psutil.cpu_count()} cores, {psutil.virtual_memory().total / 2**30:.0f} GiB"
+    text = f"{cpu}, {os.cpu_count()} cores"
     return text + (f", {importlib.import_module('gpuforest.devices').probe_cuda().reason}" if device == "cuda" else "")
 
 

@@ -6,13 +6,13 @@ import collections
 import functools
 import math
 import os
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 import joblib
 import numpy as np
-import psutil
 
 from ..kernels.cpu import context, encode, finish, grow, sample, vote
 from ..kernels.rules.layout import Array, Entries, Limits, Sampling, Voters, Work
@@ -39,7 +39,11 @@ def count_threads(n_jobs: int | None) -> int:
 
 def host_free_bytes() -> int:
     """Memory that this process can still take, within its container's limit."""
-    available = psutil.virtual_memory().available
+    if sys.platform != "linux":
+        import psutil
+
+        return psutil.virtual_memory().available
+    available = 1024 * int(Path("/proc/meminfo").read_text().partition("MemAvailable:")[2].split()[0])
     try:
         limit = int((_CGROUP / "memory.max").read_text())
         used = int((_CGROUP / "memory.stat").read_text().split()[1])  # anonymous memory; file pages can be dropped

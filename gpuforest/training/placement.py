@@ -11,7 +11,6 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-import psutil
 
 from ..devices import Device, to_host
 from ..devices.base import Result
@@ -52,6 +51,8 @@ def put_encoding(encoding: Encoding, device: Device) -> Encoding:
 
 
 def _is_in_memory(folder: Path) -> bool:
+    import psutil
+
     mounts = [mount for mount in psutil.disk_partitions(all=True) if folder.is_relative_to(mount.mountpoint)]
     return bool(mounts) and max(reversed(mounts), key=lambda mount: len(mount.mountpoint)).fstype in ("tmpfs", "ramfs")
 
