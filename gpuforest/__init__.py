@@ -1,7 +1,8 @@
 """Random forests for very large tables: the same forest, bit for bit, on GPU and CPU."""
 
+from typing import Any
+
 from .estimators import ExtraTreesClassifier, ExtraTreesRegressor, RandomForestClassifier, RandomForestRegressor
-from .insight.selection import ShadowSelector
 from .storage import load
 
 __version__ = "0.1.0"
@@ -13,3 +14,12 @@ __all__ = [
     "ShadowSelector",
     "load",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """The selector is imported when first used, since it loads much more of scikit-learn."""
+    if name != "ShadowSelector":
+        raise AttributeError(f"module 'gpuforest' has no attribute {name!r}")
+    from .insight.selection import ShadowSelector
+
+    return ShadowSelector

@@ -7,7 +7,6 @@ from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.base import ClassifierMixin
-from sklearn.metrics import accuracy_score
 from sklearn.utils._param_validation import StrOptions
 
 from ..devices import Device, array_module, like, to_host
@@ -113,6 +112,8 @@ class ForestClassifier(ClassifierMixin, BaseForest):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of rows predicted right, in every output."""
+        from sklearn.metrics import accuracy_score
+
         truth, guess = np.asarray(to_host(y)), to_host(self.predict(X))
         if self.n_outputs_ > 1 and truth.shape == guess.shape:
             truth, guess = (truth == guess).all(axis=1), np.ones(len(truth), bool)

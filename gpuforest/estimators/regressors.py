@@ -8,7 +8,6 @@ from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.base import RegressorMixin
-from sklearn.metrics import r2_score
 from sklearn.utils._param_validation import StrOptions
 
 from ..devices import Device, to_host
@@ -22,6 +21,12 @@ from .base import BaseForest
 
 def _drop_single_output(values: Array) -> Array:
     return values[..., 0] if values.shape[-1] == 1 else values
+
+
+def _r2_score(truth: Any, guess: Any, sample_weight: Any = None) -> float:
+    from sklearn.metrics import r2_score  # a slow import
+
+    return r2_score(truth, guess, sample_weight=sample_weight)
 
 
 def _keep_targets(forest: Any, draws: Any, trainer: LocalTrainer) -> Any:
@@ -58,7 +63,7 @@ class ForestRegressor(RegressorMixin, BaseForest):
         return state | {"_quantile_data": data}
 
     def _score_votes(self, votes: np.ndarray, targets: Targets) -> float:
-        metric = self.oob_score if callable(self.oob_score) else r2_score
+        metric = self.oob_score if callable(self.oob_score) else _r2_score
         return metric(_drop_single_output(targets.columns.T), _drop_single_output(votes))
 
     def _shape_oob(self, votes: Array, targets: Targets) -> Array:
@@ -91,7 +96,7 @@ class ForestRegressor(RegressorMixin, BaseForest):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The coefficient of determination, R²."""
-        return r2_score(to_host(y), to_host(self.predict(X)), sample_weight=to_host(sample_weight))
+        return _r2_score(to_host(y), to_host(self.predict(X)), sample_weight=to_host(sample_weight))
 
 
 class RandomForestRegressor(ForestRegressor):
