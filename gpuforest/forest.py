@@ -97,8 +97,13 @@ class Forest:
         nodes = slice(node_starts[0], node_starts[-1])
         leaves = slice((nodes.start + first) // 2, (nodes.stop + end) // 2)
         return Forest(
-            *(array[nodes] for array in host.nodes),
-            *(array[leaves] for array in (host.leaf_rows, host.leaf_weight, host.leaf_deviation)),
+            host.feature[nodes],
+            host.threshold[nodes],
+            host.missing_left[nodes],
+            host.link[nodes],
+            host.leaf_rows[leaves],
+            host.leaf_weight[leaves],
+            host.leaf_deviation[leaves],
             host.values[value_starts[0] : value_starts[-1]],
             host.ranks[first:end],
             node_starts - node_starts[0],

@@ -89,7 +89,7 @@ class CpuDevice(Device):
 
     def encode(self, X: Array, borders: Array, starts: Array) -> Array:
         codes = np.empty(X.shape[::-1], np.uint16)
-        encode.encode(np.require(X.T, requirements="CW"), borders, starts, codes, np.empty(encode.INDEX_SIZE, X.dtype))
+        encode.encode(_plain(X.T), borders, starts, codes, np.empty(encode.INDEX_SIZE, X.dtype))
         return codes.T
 
     def draw(self, sampling: Sampling, keys: Array, targets: Array) -> tuple[Entries, np.ndarray]:
@@ -131,10 +131,14 @@ class CpuDevice(Device):
         return leaves
 
 
+def _plain(array: np.ndarray) -> np.ndarray:
+    """Contiguous and writable: Numba would compile again for each other kind of array."""
+    return array if array.flags.carray else np.array(array, order="C")
+
+
 def _send_down(forest: Voters, X: Array, drawn: Array, sums: Array, leaves: Array) -> None:
     """Packing the trees pays only for enough rows."""
-    X, n_trees = np.ascontiguousarray(X), len(forest.node_starts) - 1
-    X = X if X.flags.writeable else X.copy()  # or Numba would compile again
+    X, n_trees = _plain(X), len(forest.node_starts) - 1
     tree_size = len(forest.nodes.link) // n_trees
     if len(X) < max(tree_size // _STEPS_PER_ROW, 16):
         vote.send_singly(forest, X, drawn, sums, leaves)

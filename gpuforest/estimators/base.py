@@ -203,6 +203,11 @@ class BaseForest(ExportMixin, InsightMixin, MultiOutputMixin, Parameters):
         state = super().__getstate__()
         return {**state, "_cache": {}} if "_cache" in state else state
 
+    def __dir__(self) -> list[str]:
+        """A notebook's display evaluates all that is listed, and these can take gigabytes."""
+        costly = ("estimators_samples_", "expected_value_")
+        return [name for name in object.__dir__(self) if name not in costly and hasattr(self, name)]
+
     def __sklearn_is_fitted__(self) -> bool:
         return "forest_" in vars(self)
 

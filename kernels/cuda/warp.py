@@ -68,7 +68,7 @@ def _reduction(combine: Compiled) -> Compiled:
     return cuda_step(reduce)
 
 
-lanes_min, lanes_max, lanes_sum = map(_reduction, (min, max, operator.add))
+lanes_min, lanes_max, lanes_sum = _reduction(min), _reduction(max), _reduction(operator.add)
 
 
 @cuda_step

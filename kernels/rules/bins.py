@@ -34,7 +34,7 @@ class Bins(NamedTuple):
 def lay_bins(low: Number, high: Number, n_rows: Number) -> Bins:
     """Small nodes get few bins, since a scan costs as much for an empty bin as for a row."""
     steps = np.uint32(max(high - low, 1))
-    count = np.uint32(min(steps, (64 if n_rows <= 256 else 128 if n_rows <= 2048 else MAX_BINS) - 4))
+    count: Number = min(steps, np.uint32((64 if n_rows <= 256 else 128 if n_rows <= 2048 else MAX_BINS) - 4))
     scale = np.uint32(count << 16) // steps if count < steps else np.uint32(1 << 16)
     return Bins(i32(low), i32(high), i32(count + 1), i32(scale))
 
