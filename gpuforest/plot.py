@@ -49,6 +49,7 @@ def _bars(ax: Axes | None, labels: Sequence[Any], lengths: Any, **style: Any) ->
     ax.set_yticks(places, [_plain(label) for label in labels])
     ax.set_ylim(len(labels) - 0.4, -0.6)
     ax.axvline(0, color=_GREY, linewidth=0.8)
+    ax.locator_params(axis="x", nbins=6)  # room for long numbers
     return ax
 
 

@@ -39,7 +39,7 @@ def pyplot():
 
 def obeys(X, rule):
     """The rows that meet a rule, read as a person would read it."""
-    name, verb, rest, missing = re.fullmatch(r"(.*?) (<=|>|is not|is) (.*?)( or missing)?", rule).groups()
+    name, verb, rest, missing = re.fullmatch(r"(.*?) (<=|>|is not|is) (.*?)( \(or missing\))?", rule).groups()
     column, levels = X[name], re.findall(r"'(\w+)'", rest) or [rest == "True"]
     if rest == "missing":
         return column.isna() == (verb == "is")
@@ -78,7 +78,7 @@ def test_rules_in_words():
         model = gpuforest.RandomForestRegressor(1, bootstrap=False).fit(pd.DataFrame({"a": values}), [0, 0, 5])
         return model.tree_text(), model.explain({"a": values[2]}).path(0)[0]
 
-    assert text([1, 2, 3])[0] == "a <= 2.5 or missing -> 0 from 2 rows\na > 2.5 -> 5 from 1 row"
+    assert text([1, 2, 3])[0] == "a <= 2.5 (or missing) -> 0 from 2 rows\na > 2.5 -> 5 from 1 row"
     assert text([20240100, 20240101, 20240102])[1] == "a > 20240101.5"
     assert text([0, 0.99999996, 0.99999998])[1] == "a > 0.99999997"
     assert text(pd.to_datetime(["2024-01-01", "2024-01-02", "2024-01-04"]))[1] == "a > 2024-01-03"

@@ -100,6 +100,7 @@ def test_bits_do_not_depend_on_threads_or_other_rows():
     X = mixed_table(300, seed=1)[0]
     whole = model.shap_values(X)
     assert_same_bits(model.set_params(n_jobs=3).shap_values(X[7:]), whole[7:])
+    assert_same_bits(model.shap_values(X[3:4]), whole[3:4])
     assert_allclose(whole.sum(axis=1) + model.expected_value_, model.predict(X), atol=1e-12)
     with pytest.raises(ValueError, match="infinity"):
         model.shap_values(np.full((1, 5), np.inf))

@@ -75,7 +75,8 @@ class Explainer:
         if device.name == "cpu":
             memory = np.empty((self._n_slots + 1) * LANES)
             aligned = memory[-memory.ctypes.data // 8 % LANES :][: self._n_slots * LANES]
-            cpu.credit(game, X, columns, bounds, aligned.reshape(-1, LANES), credits)
+            kernel = cpu.credit_alone if len(X) == 1 else cpu.credit
+            kernel(game, X, columns, bounds, aligned.reshape(-1, LANES), credits)
         else:
             scratch = device.xp.empty((self._n_slots, credits.size // X.shape[1]))
             launch(device, "credit", scratch.shape[1], game, X, columns, device.put(bounds), scratch, credits)

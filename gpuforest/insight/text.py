@@ -113,7 +113,7 @@ class TreeText:
         for left in (False, True):
             takes_missing = left == tree.missing_left[node] and tree.threshold[node] < math.inf
             rule = f"{self.schema.names[tree.feature[node]]} {self._condition(parent, left)}"
-            yield rule + " or missing" * bool(takes_missing), self._child(parent, left)
+            yield rule + " (or missing)" * bool(takes_missing), self._child(parent, left)
 
     def whole(self, max_depth: int | None) -> str:
         """A line for each branch, indented by depth."""

@@ -7,19 +7,14 @@ detours are walked. Many walks advance a step at a time, without branches, so th
 from typing import Any, NamedTuple
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
 
 from ..compiler import cpu_kernel, cpu_step
 from ..rules.layout import LEAF, Array, Nodes, Number, Voters
 from ..rules.oob import Tally, Trial, Truth, donor_row, first_detour, leaf_loss, tally_vote
-from ..rules.primitives import i64, reinterpret
+from ..rules.primitives import i64, where
 from ..rules.vote import split_value
-from .simd import at, halves, recast
+from .simd import at, halves, prefetch, recast
 
-_NAN = -1  # as bits; no value is at most this
 _STEPS = 3  # that detours take between two checks for arrival
 SLOT, NODE, FEATURE, WALK_FIELDS = range(4)
 
@@ -55,28 +50,6 @@ def make_scratch(n_features: int, n_nodes: int, n_words: int) -> Scratch:
     return Scratch(tree, values, leaves, losses, np.empty((n_slots, n_words), np.int64), walks, detours, aside)
 
 
-@intrinsic
-def _unpredictable(typing: Any, condition: Any, chosen: Any, other: Any) -> Any:
-    """`where` for two int64, which LLVM may not turn into a branch."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        result = builder.select(*args)
-        result.set_metadata("unpredictable", builder.module.add_metadata([]))
-        return result
-
-    return types.int64(types.boolean, types.int64, types.int64), emit
-
-
-@intrinsic
-def _prefetch(typing: Any, pointer: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        operands = [builder.bitcast(args[0], cgutils.voidptr_t), *map(cgutils.int32_t, (0, 3, 1))]  # read, keep, data
-        kind = ir.FunctionType(ir.VoidType(), [operand.type for operand in operands])
-        builder.call(cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0"), operands)
-
-    return types.void(pointer), emit
-
-
 @cpu_step
 def _pack(nodes: Nodes, first: Number, end: Number, room: Array) -> Tree:
     tree = Tree(
@@ -88,8 +61,8 @@ def _pack(nodes: Nodes, first: Number, end: Number, room: Array) -> Tree:
     features, thresholds, links = at(nodes.feature, first), at(nodes.threshold, first), at(nodes.link, first)
     for node in range(end - first):
         is_split = features[node] != LEAF
-        tree.thresholds[2 * node] = reinterpret(_unpredictable(is_split, reinterpret(thresholds[node]), _NAN))
-        tree.features[4 * node], tree.links[4 * node] = max(features[node], 0), _unpredictable(is_split, links[node], 0)
+        tree.thresholds[2 * node] = where(is_split, thresholds[node], np.nan)  # no value is at most NaN
+        tree.features[4 * node], tree.links[4 * node] = max(features[node], 0), where(is_split, links[node], 0)
     return tree
 
 
@@ -97,9 +70,9 @@ def _pack(nodes: Nodes, first: Number, end: Number, room: Array) -> Tree:
 def _child(tree: Tree, node: Number, value: Number) -> Number:
     link = tree.links[4 * node]
     if value != value:
-        return _unpredictable((i64(link) * tree.missing_left[node]) != 0, node + 1, node + link)
-    child = _unpredictable(value <= tree.thresholds[2 * node], node + 1, node + link)
-    _prefetch(at(tree.thresholds, 2 * child))
+        return where((i64(link) * tree.missing_left[node]) != 0, node + 1, node + link)
+    child = where(value <= tree.thresholds[2 * node], node + 1, node + link)
+    prefetch(tree.thresholds, 2 * child)
     return child
 
 

@@ -8,7 +8,7 @@ from ..compiler import cpu_kernel, cpu_step
 from ..rules.layout import Array, Number
 from ..rules.primitives import LANES
 from ..rules.quantiles import TREE_MASS, Members, bisect_rank, leaf_range, mass_needed
-from .simd import at, load, store
+from .simd import at, load, prefetch, store
 
 _BISECTION_COST = 128  # of one quantile and one tree, in members added to the histogram
 
@@ -31,9 +31,13 @@ def make_histogram(n_ranks: int, n_trees: int, n_quantiles: int) -> Histogram:
 
 @cpu_step
 def _count_members(members: Members, leaves: Array, row: Number) -> Number:
-    count = 0
+    """Also starts to fetch them, and the bounds of the next row's."""
+    count, next_row = 0, min(row + 1, len(leaves) - 1)
     for tree in range(leaves.shape[1]):
         start, end = leaf_range(members, leaves, row, tree)
+        prefetch(members.ranks, start)
+        prefetch(members.masses, start)
+        prefetch(members.starts, members.node_starts[tree] + leaves[next_row, tree])
         count += end - start
     return count
 

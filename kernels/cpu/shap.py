@@ -9,7 +9,7 @@ from numba.extending import intrinsic
 from ..compiler import cpu_kernel, cpu_step, host_kernel
 from ..rules.layout import LEAF, Array, Nodes, Number, Voters
 from ..rules.primitives import LANES, Vector
-from ..rules.shap import Edges, Game, Walker, credit_tree, start_walker
+from ..rules.shap import Edges, Game, Walker, credit_row, credit_tree, start_walker
 from ..rules.vote import split_value
 from .simd import at, spread
 
@@ -91,3 +91,12 @@ def credit(game: Game, X: Array, columns: Array, bounds: Array, scratch: Array, 
                 for lane in range(min(LANES, len(X) - first)):
                     for feature in range(n_features):
                         credits[group, first + lane, feature, k] = scratch[n_features + feature, lane]
+
+
+@cpu_kernel
+def credit_alone(game: Game, X: Array, columns: Array, bounds: Array, scratch: Array, credits: Array) -> None:
+    """The same for a single row, without idle lanes."""
+    walker = Walker(at(scratch, 0), at(scratch, X.shape[1]), at(scratch, 2 * X.shape[1]), 1.0)
+    for group in range(len(bounds) - 1):
+        for k in range(len(columns)):
+            credit_row(game, walker, X[0], bounds[group], bounds[group + 1], columns[k], credits[group, 0, :, k])

@@ -6,8 +6,8 @@ from ..rules.layout import LEAF, Array, Number, Voters
 from ..rules.oob import Tally, Trial, Truth, donor_row, first_detour, leaf_loss, tally_vote
 from ..rules.quantiles import Members, bisect_rank
 from ..rules.random import last_not_above
-from ..rules.shap import Game, Walker, credit_tree, start_walker
-from ..rules.vote import find_leaf, next_node, split_value
+from ..rules.shap import Game, Walker, credit_row
+from ..rules.vote import find_leaf, next_node
 from .compiler import cuda_kernel, cuda_step
 
 
@@ -23,13 +23,7 @@ def credit(game: Game, X: Array, columns: Array, bounds: Array, scratch: Array, 
     job, row = divmod(thread, len(X))
     group, k = divmod(job, len(columns))
     walker = Walker(scratch[:, thread], scratch[n_features:, thread], scratch[2 * n_features :, thread], 1.0)
-    start_walker(game, walker)
-    for tree in range(bounds[group], bounds[group + 1]):
-        for feature in range(n_features):
-            walker.values[feature] = split_value(game.forest, tree, feature, X[row, feature])
-        credit_tree(game, walker, tree, columns[k])
-    for feature in range(n_features):
-        credits[group, row, feature, k] = walker.credits[feature]
+    credit_row(game, walker, X[row], bounds[group], bounds[group + 1], columns[k], credits[group, row, :, k])
 
 
 @cuda_step

@@ -9,7 +9,7 @@ The integrand is a polynomial, so Gauss-Legendre points give the integral exactl
 nothing cancels however deep the tree is. Summing the products over a subtree lets each edge settle for all the
 leaves below it; an edge that repeats a feature replaces what the earlier edge will claim for them.
 
-A row's numbers are scalars on a GPU. On the CPU they are vectors, with a row in each lane.
+A row's numbers are scalars on a GPU. On the CPU they are vectors with a row in each lane, unless a row comes alone.
 """
 
 from typing import Any, NamedTuple
@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 from ..compiler import rule
 from .layout import LEAF, Array, Number, Voters
 from .primitives import f64, i64, mul, where
+from .vote import split_value
 
 # A level of the stack: o, o - z, and for each point the product, 1 / f, and the subtree's sum of value * product.
 OBEYS, GAP, FIRST_POINT = range(3)
@@ -134,3 +135,15 @@ def credit_tree(game: Game, walker: Walker, tree: Number, column: Number) -> Non
             _leave(game, walker, node, visited, level)
             level -= 1
         child = _next_child(game, node, visited, column)
+
+
+@rule
+def credit_row(game: Game, walker: Walker, row: Array, first: Number, end: Number, column: Number, out: Array) -> None:
+    """Write one row's sums over some trees, (n_features,). The walker's numbers are scalars."""
+    start_walker(game, walker)
+    for tree in range(first, end):
+        for feature in range(len(row)):
+            walker.values[feature] = split_value(game.forest, tree, feature, row[feature])
+        credit_tree(game, walker, tree, column)
+    for feature in range(len(row)):
+        out[feature] = walker.credits[feature]
