@@ -270,7 +270,7 @@ def test_ctrl_c_frees_the_cluster_and_a_local_fit_resumes(client, cluster, tmp_p
 
 def test_both_workers_grow_trees_and_one_may_be_killed(client, monkeypatch):
     def add(self, part):
-        if len(self.parts) == 3:
+        if self.left.start == 6:
             counts = client.run(lambda dask_worker: dask_worker.state.executed_count)
             assert all(counts[address] > before[address] for address in processes)
             victim.kill()
