@@ -8,9 +8,10 @@ from ..rules.nodes import Node, wants_candidate
 from ..rules.primitives import LANES, i32, i64, where
 from ..rules.random import feature_walk
 from .context import Context, Source
-from .simd import at, store
+from .simd import at, prefetch, store
 
-_CHUNK_ROWS = 256  # their cache lines stay in L1 from one feature to the next
+_CHUNK_ROWS = 128  # their cache lines stay in L1 from one feature to the next
+_SHORT_ROW = 64
 
 
 class Walk(NamedTuple):
@@ -74,6 +75,10 @@ def gather(c: Context, node: Node, n_picked: Number) -> None:
     chunk = n_rows if dense else _CHUNK_ROWS
     for first in range(0, n_rows, chunk):
         end = min(first + chunk, n_rows)
+        if row_step <= _SHORT_ROW and not dense:
+            for i in range(end, min(end + chunk, n_rows)):
+                prefetch(source.by_row, rows[i] * row_step)
+                prefetch(source.by_row, rows[i] * row_step + row_step - 1)
         for slot in range(n_picked):
             feature, codes = s.picked[slot], at(s.gathered, slot * stride)
             column = at(source.by_column, feature * source.n_table_rows) if dense else at(source.by_row, feature)
