@@ -8,10 +8,10 @@ from ..rules.nodes import Node, wants_candidate
 from ..rules.primitives import LANES, i32, i64, where
 from ..rules.random import feature_walk
 from .context import Context, Source
-from .simd import at, prefetch, store
+from .simd import at, load, prefetch, store
 
 _CHUNK_ROWS = 128  # their cache lines stay in L1 from one feature to the next
-_SHORT_ROW = 64
+SHORT_ROW = 64
 
 
 class Walk(NamedTuple):
@@ -29,12 +29,11 @@ def start_walk(c: Context, node: Node) -> Walk:
 @cpu_step
 def pick_features(c: Context, node: Node, walk: Walk, n_found: Number, first: Number, room: Number) -> tuple[Walk, int]:
     """Fill `picked` from `first` with features that are candidates unless constant. Returns where they end."""
-    position, slot, end, known = walk.position, walk.slot, i64(first), c.scratch.constant_in
+    position, slot, end, s = walk.position, walk.slot, i64(first), c.scratch
     while end < room and position < c.source.prime and wants_candidate(c.limits, n_found + end - first, position):
         feature = c.source.order[slot]
-        index = 2 * max(feature, 0)
-        c.scratch.picked[end] = feature
-        end += (feature >= 0) & ((node.start < known[index]) | (node.end > known[index + 1]))
+        s.picked[end], index = feature, max(feature, 0)
+        end += (feature >= 0) & ((node.start < s.constant_from[index]) | (node.end > s.constant_to[index]))
         position, slot = position + 1, slot + walk.step
         slot -= where(slot >= c.source.prime, c.source.prime, 0)
     return Walk(position, slot, walk.step), end
@@ -43,7 +42,23 @@ def pick_features(c: Context, node: Node, walk: Walk, n_found: Number, first: Nu
 @cpu_step
 def note_constant(c: Context, node: Node, feature: Number) -> None:
     """Spare the node's descendants from testing this feature again."""
-    c.scratch.constant_in[2 * feature], c.scratch.constant_in[2 * feature + 1] = node.start, node.end
+    c.scratch.constant_from[feature], c.scratch.constant_to[feature] = node.start, node.end
+
+
+@cpu_step
+def note_all_constants(c: Context, node: Node) -> None:
+    """In short rows, this costs little more than testing one feature."""
+    s, n_features = c.scratch, c.source.n_features
+    for feature in range(0, n_features, LANES):
+        codes = at(c.source.by_row, feature)
+        first = load(codes, c.rows[node.start] * n_features)
+        differences = first & 0
+        for i in range(node.start + 1, node.end):
+            differences |= load(codes, c.rows[i] * n_features) ^ first
+        old_from, old_to = load(s.constant_from, feature), load(s.constant_to, feature)
+        news = (differences == 0) & ((old_from > node.start) | (old_to < node.end))  # keep an ancestor's wider range
+        store(s.constant_from, feature, where(news, node.start, old_from))
+        store(s.constant_to, feature, where(news, node.end, old_to))
 
 
 @cpu_step
@@ -75,7 +90,7 @@ def gather(c: Context, node: Node, n_picked: Number) -> None:
     chunk = n_rows if dense else _CHUNK_ROWS
     for first in range(0, n_rows, chunk):
         end = min(first + chunk, n_rows)
-        if row_step <= _SHORT_ROW and not dense:
+        if row_step <= SHORT_ROW and not dense:
             for i in range(end, min(end + chunk, n_rows)):
                 prefetch(source.by_row, rows[i] * row_step)
                 prefetch(source.by_row, rows[i] * row_step + row_step - 1)

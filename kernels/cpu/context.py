@@ -26,16 +26,16 @@ class Scratch(NamedTuple):
     """Working memory: arrays in Python, pointers in a Context. Vector loops overrun, hence LANES of padding."""
 
     stack: Any  # int64 jobs
-    constant_in: Any  # int32 (n_features, 2): a range of positions in which the feature is constant
+    constant_from: Any  # int32 (n_features,): a range of positions in which the feature is constant
+    constant_to: Any
     picked: Any  # int32 (LANES,): the features in hand
     offsets: Any  # int64 (LANES,): where their codes start
     gathered: Any  # uint16: their codes
     addends: Any  # int64 (n_passes, stride): what each row adds to a cell. Also the partition's spare room
     origins: Any  # (n_channels,): the lowest target
     zeros: Any  # float32 (n_channels,): a target of 0, in the node's units
-    totals: Any  # int64 (n_sums,)
-    tally: Any  # int64 (n_classes,), zero between nodes
-    present: Any  # int32 (n_classes,): the classes of the node, ascending
+    totals: Any  # int64 (n_sums,). Those of classes are known only once they are counted
+    places: Any  # int32 (n_classes,): which sum each class of the node has; zero between nodes
     row_cells: Any  # int32 (stride,): the cell of each row's class
     cell_ends: Any  # int32 (n_cells,): where a cell's rows end, if they are sorted by class
     indices: Any  # int32: the bin of each row of a tile
@@ -61,7 +61,8 @@ def make_scratch(work: Work, n_rows: int) -> Scratch:
     n_cuts = TINY_ROWS * LANES
     return Scratch(
         stack=np.empty(STACK_JOBS * JOB_FIELDS, np.int64),
-        constant_in=np.zeros(2 * work.codes.shape[1], np.int32),
+        constant_from=np.zeros(work.codes.shape[1] + LANES, np.int32),
+        constant_to=np.zeros(work.codes.shape[1] + LANES, np.int32),
         picked=np.zeros(LANES, np.int32),
         offsets=np.zeros(LANES, np.int64),
         gathered=np.empty(max(min(GATHER_CODES, LANES * stride), 2 * stride), np.uint16),
@@ -69,8 +70,7 @@ def make_scratch(work: Work, n_rows: int) -> Scratch:
         origins=np.zeros(n_channels, targets.dtype),
         zeros=np.zeros(n_channels, np.float32),
         totals=np.zeros(2 * n_cells, np.int64),
-        tally=np.zeros(n_channels, np.int64),
-        present=np.zeros(n_channels + 1, np.int32),
+        places=np.zeros(n_channels + LANES, np.int32),
         row_cells=np.empty(stride if labels else 1, np.int32),
         cell_ends=np.zeros(n_cells, np.int32),
         indices=np.empty(TILE_ROWS + LANES, np.int32),

@@ -98,12 +98,12 @@ def _empty_cells(c: Context, shape: Shape) -> None:
 
 @cpu_step
 def _accumulate(c: Context, shape: Shape) -> None:
-    """Turn the cells into sums up to each bin, without the missing values."""
+    """Turn the cells into sums up to each bin."""
     s, width = c.scratch, shape.width
     for cell in range(shape.n_cells):
         carry = spread(0)
         for i in range(0, width, LANES):
-            pairs = running_sum(where(lane_numbers() + i > 0, _take_cells(s.cells, shape, cell * width + i), 0))
+            pairs = running_sum(_take_cells(s.cells, shape, cell * width + i))
             store(s.left, 2 * cell * width + i, pairs + carry)
             store(s.left, (2 * cell + 1) * width + i, (pairs + carry) >> 32)
             carry += lane(pairs, LANES - 1)
@@ -113,7 +113,7 @@ def _accumulate(c: Context, shape: Shape) -> None:
 def _accumulate_wide(c: Context, n_cells: Number, width: Number) -> None:
     s = c.scratch
     for start in range(0, 2 * n_cells * width, width):
-        carry = spread(-s.wide[start])
+        carry = spread(0)
         for i in range(start, start + width, LANES):
             sums = running_sum(load(s.wide, i))
             store(s.wide, i, 0)
@@ -122,12 +122,12 @@ def _accumulate_wide(c: Context, n_cells: Number, width: Number) -> None:
 
 
 @cpu_step
-def _add_missing(c: Context, left: Any, n_cells: Number, width: Number) -> None:
-    """Move the missing values to the left of every cut: they are what the last bin's sum lacks."""
-    for place in range(2 * n_cells):
-        missing = c.scratch.totals[place] - left[(place + 1) * width - 1]
-        for i in range(place * width, (place + 1) * width, LANES):
-            store(left, i, load(left, i) + missing)
+def _move_missing_right(left: Any, n_sums: Number, width: Number) -> None:
+    """Their bin is the first, so until now they are on the left of every cut."""
+    for start in range(0, n_sums * width, width):
+        missing = left[start]
+        for i in range(start, start + width, LANES):
+            store(left, i, load(left, i) - missing)
 
 
 @cpu_step
@@ -150,9 +150,12 @@ def _scan(
     c: Context, weighing: Weighing, left: Any, bins: Bins, width: Number, has_missing: Number, feature: Number
 ) -> tuple[Best, Number]:
     best = no_best()
-    for side in range(1 + has_missing):
-        if side:
-            _add_missing(c, left, weighing.n_cells + weighing.counts_rows, width)
+    if has_dtype(c.targets, np.int32):
+        for place in range(1, weighing.n_channels + 1):
+            c.scratch.totals[place] = left[(place + 1) * width - 1]
+    for side in range(i64(has_missing), -1, -1):
+        if has_missing and not side:
+            _move_missing_right(left, 2 * (weighing.n_cells + weighing.counts_rows), width)
         cuts = Cuts(left, width, c.scratch.bin_numbers, FIRST_BIN, side * MISSING_LEFT, c.source.directions[feature])
         best = score_cuts(c, weighing, cuts, best)
     limit = crowd_weight(c.scratch.totals[0], weighing.n_rows)

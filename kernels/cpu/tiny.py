@@ -16,7 +16,16 @@ from ..rules.layout import MISSING, Number
 from ..rules.nodes import MISSING_LEFT, Node, Split, beats, no_split
 from ..rules.primitives import LANES, has_dtype, i32, i64, where
 from ..rules.random import priority
-from .candidates import Walk, note_constant, pick_features, rank_levels, ranked, start_walk
+from .candidates import (
+    SHORT_ROW,
+    Walk,
+    note_all_constants,
+    note_constant,
+    pick_features,
+    rank_levels,
+    ranked,
+    start_walk,
+)
 from .context import Context
 from .score import Cuts, no_best, score_cuts
 from .simd import at, count_set, first_set, halves, lane, lane_numbers, largest, load, prefetch, smallest, spread, store
@@ -59,6 +68,9 @@ def _varies(c: Context, node: Node, feature: Number) -> Number:
 def _pick_varying(c: Context, node: Node, walk: Walk, n_found: Number) -> tuple[Walk, Number]:
     """Fill `picked` with the next candidates, and say how many there are."""
     picked, n_picked = c.scratch.picked, 0
+    if c.source.n_features <= SHORT_ROW:
+        note_all_constants(c, node)
+        return pick_features(c, node, walk, n_found, 0, LANES)
     while True:
         walk, end = pick_features(c, node, walk, n_found + n_picked, n_picked, LANES)
         if end == n_picked:

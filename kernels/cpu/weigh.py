@@ -11,7 +11,7 @@ from ..rules.layout import Number
 from ..rules.nodes import Node
 from ..rules.primitives import LANES, f32, has_dtype, i32, i64, where
 from .context import Context
-from .simd import at, lane_numbers, largest, load, smallest, spread, store, total
+from .simd import at, count_set, lane_numbers, largest, load, running_sum, smallest, spread, store, total
 
 
 class Weighing(NamedTuple):
@@ -95,21 +95,30 @@ def _sort_by_class(c: Context, start: Number, end: Number) -> None:
 
 
 @cpu_step
-def _tally_classes(c: Context, labels: Any, n_rows: Number) -> Number:
-    """List the node's classes in ascending order, and sum each one's addends."""
+def _number_classes(c: Context, labels: Any, n_rows: Number, lowest: Number, highest: Number) -> Number:
+    """Put in `row_cells` which sum each row's class has, in ascending order of classes. Returns their number."""
     s, n_present = c.scratch, 0
     for i in range(n_rows):
-        so_far = s.tally[labels[i]]
-        s.present[n_present] = labels[i]
-        n_present += so_far == 0
-        s.tally[labels[i]] = so_far + s.addends[i]
-    for i in range(1, n_present):
-        j, label = i, s.present[i]
-        while j > 0 and s.present[j - 1] > label:
-            s.present[j] = s.present[j - 1]
-            j -= 1
-        s.present[j] = label
+        s.places[labels[i]] = 1
+    for first in range(lowest, highest + 1, LANES):
+        present = load(s.places, first)
+        store(s.places, first, running_sum(present) + n_present)
+        n_present += count_set(present > 0)
+    for i in range(n_rows):
+        s.row_cells[i] = s.places[labels[i]]
+    for first in range(lowest, highest + 1, LANES):
+        store(s.places, first, 0)
     return n_present
+
+
+@cpu_step
+def _total_sorted_classes(c: Context, n_rows: Number) -> None:
+    """`indices` holds the rows' weights, and `row_cells` their sums."""
+    s, running, previous = c.scratch, 0, 0
+    for i in range(n_rows):
+        place = s.row_cells[i]
+        running, previous = where(place == previous, running, 0) + s.indices[i], place
+        s.totals[place], s.cell_ends[place >> 1] = running, i + 1
 
 
 def _weigh_labels(c: Context, node: Node) -> Weighing:
@@ -123,20 +132,17 @@ def _weigh_labels(c: Context, node: Node) -> Weighing:
     scale = node_scale(c.limits, heaviest, f32(1))
     if n_rows <= TINY_ROWS:
         _sort_by_class(c, node.start, node.end)
+    n_present, sums = _number_classes(c, labels, n_rows, lowest, highest), spread(0)
+    if n_rows <= TINY_ROWS:
+        for i in range(0, n_rows, LANES):
+            store(s.indices, i, weight_units(load(weights, i), scale))
+        _total_sorted_classes(c, n_rows)
     for i in range(0, n_rows, LANES):
-        store(s.addends, i, weight_units(load(weights, i), scale))
-    n_present, weight = _tally_classes(c, labels, n_rows), 0
-    for channel in range(n_present):
-        label = s.present[channel]
-        weight += s.tally[label]
-        s.totals[1 + channel], s.tally[label] = s.tally[label], 1 + channel
-    s.totals[0] = weight
-    for i in range(n_rows):
-        place = s.tally[labels[i]]
-        s.addends[i] <<= 32 * (place & 1)
-        s.row_cells[i], s.cell_ends[place >> 1] = place >> 1, i + 1
-    for channel in range(n_present):
-        s.tally[s.present[channel]] = 0
+        units = i64(where(lane_numbers() < n_rows - i, weight_units(load(weights, i), scale), 0))
+        places, sums = load(s.row_cells, i), sums + units
+        store(s.addends, i, where((places & 1) > 0, units << 32, units))
+        store(s.row_cells, i, places >> 1)
+    s.totals[0] = total(sums)
     return _conclude(c, node, n_present, scale, heaviest)
 
 
