@@ -143,8 +143,5 @@ def _send_down(forest: Voters, X: Array, drawn: Array, sums: Array, leaves: Arra
     if len(X) < max(tree_size // _STEPS_PER_ROW, 16):
         vote.send_singly(forest, X, drawn, sums, leaves)
         return
-    missing = np.isnan(X)
-    cells = np.concatenate([X, np.where(missing, -np.inf, X)], axis=1) if missing.any() else X
-    cells = cells.copy() if forest.ranks.size and cells is X else cells
-    scratch = vote.make_scratch(forest)
-    vote.send_in_step(forest, X, cells, max(2 * tree_size, 2048), scratch, drawn, sums, leaves)
+    shape = min(max(2 * tree_size, 2048), len(X)), X.shape[1] * (2 if np.isnan(X.min()) else 1)
+    vote.send_in_step(forest, X, np.empty(shape, f"i{X.itemsize}"), vote.make_scratch(forest), drawn, sums, leaves)
