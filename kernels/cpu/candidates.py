@@ -11,7 +11,8 @@ from .context import Context, Source
 from .simd import at, load, prefetch, store
 
 _CHUNK_ROWS = 128  # their cache lines stay in L1 from one feature to the next
-SHORT_ROW = 64
+_DENSE_CHUNK_ROWS = 4096  # here only the row numbers are read again
+SHORT_ROW = 64  # features
 
 
 class Walk(NamedTuple):
@@ -63,17 +64,8 @@ def note_all_constants(c: Context, node: Node) -> None:
 
 @cpu_step
 def ranked(source: Source, feature: Number, code: Number) -> Number:
-    """The code as this tree reads it: for a category, its level's rank."""
-    if source.has_categories and source.category_starts[feature] >= 0 and code != MISSING:
-        return i32(source.ranks[source.category_starts[feature] + code])
-    return i32(code)
-
-
-@cpu_step
-def rank_levels(source: Source, feature: Number, codes: Any, n_rows: Number, step: Number) -> None:
-    if source.has_categories and source.category_starts[feature] >= 0:
-        for i in range(0, n_rows * step, step):
-            codes[i] = ranked(source, feature, codes[i])
+    """A category's code as this tree reads it: its level's rank."""
+    return i32(code if code == MISSING else source.ranks[source.category_starts[feature] + code])
 
 
 @cpu_step
@@ -87,11 +79,11 @@ def gather(c: Context, node: Node, n_picked: Number) -> None:
     source, s, n_rows, rows = c.source, c.scratch, i64(node.end - node.start), at(c.rows, node.start)
     stride, dense = gather_stride(n_rows), n_rows >= source.dense_rows
     row_step = 1 if dense else source.n_features
-    chunk = n_rows if dense else _CHUNK_ROWS
-    for first in range(0, n_rows, chunk):
-        end = min(first + chunk, n_rows)
+    chunk, end = _DENSE_CHUNK_ROWS if dense else _CHUNK_ROWS, 0
+    while end < n_rows:
+        first, end = end, min(end + chunk, n_rows)
         if row_step <= SHORT_ROW and not dense:
-            for i in range(end, min(end + chunk, n_rows)):
+            for i in range(end, min(end + _CHUNK_ROWS, n_rows)):
                 prefetch(source.by_row, rows[i] * row_step)
                 prefetch(source.by_row, rows[i] * row_step + row_step - 1)
         for slot in range(n_picked):
@@ -101,5 +93,7 @@ def gather(c: Context, node: Node, n_picked: Number) -> None:
                 codes[i] = column[rows[i] * row_step]
     for slot in range(n_picked):
         codes = at(s.gathered, slot * stride)
-        rank_levels(source, s.picked[slot], codes, n_rows, 1)
+        if source.has_categories and source.category_starts[s.picked[slot]] >= 0:
+            for i in range(n_rows):
+                codes[i] = ranked(source, s.picked[slot], codes[i])
         store(codes, n_rows, codes[0])

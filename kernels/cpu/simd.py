@@ -167,6 +167,20 @@ def lane(typing: Any, vector: Any, index: Any) -> Any:
     return vector.dtype(vector, index), lambda context, builder, _, args: builder.extract_element(*args)
 
 
+@intrinsic
+def permute(typing: Any, vector: Any, indices: Any) -> Any:
+    """The lanes that `indices` names, modulo LANES. LLVM knows this pattern for one instruction."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        result, wrapped = args[0], builder.and_(args[1], _INDICES([LANES - 1] * LANES))
+        for i in map(_I32, range(LANES)):
+            chosen = builder.extract_element(args[0], builder.extract_element(wrapped, i))
+            result = builder.insert_element(result, chosen, i)
+        return result
+
+    return vector(vector, indices), emit
+
+
 def _reduction(integer: str, real: str = "") -> Any:
     def reduce(typing: Any, vector: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:

@@ -22,13 +22,26 @@ from .candidates import (
     note_all_constants,
     note_constant,
     pick_features,
-    rank_levels,
     ranked,
     start_walk,
 )
 from .context import Context
 from .score import Cuts, no_best, score_cuts
-from .simd import at, count_set, first_set, halves, lane, lane_numbers, largest, load, prefetch, smallest, spread, store
+from .simd import (
+    at,
+    count_set,
+    first_set,
+    halves,
+    lane,
+    lane_numbers,
+    largest,
+    load,
+    permute,
+    prefetch,
+    smallest,
+    spread,
+    store,
+)
 from .weigh import Weighing
 
 
@@ -39,17 +52,21 @@ class Tile(NamedTuple):
 
 
 @cpu_step
+def _group_shift(c: Context, n_features: Number) -> Number:
+    return 4 if c.limits.random_cuts else 1 + (n_features > 2) + (n_features > 4) + (n_features > 8)
+
+
+@cpu_step
 def _fill_in_order(c: Context, node: Node, first: Number) -> Tile:
     """Fill the tile with the features from `first` on, straight from the rows."""
-    s, n_features = c.scratch, c.source.n_features
-    tile = Tile(min(n_features - first, LANES), 4, min(lane_numbers() + first, n_features - 1))
-    store(s.picked, 0, tile.features)
+    s, n_features = c.scratch, min(c.source.n_features - first, LANES)
+    shift = _group_shift(c, n_features)
+    slots = min(lane_numbers() & ((1 << shift) - 1), n_features - 1)
+    store(s.picked, 0, slots + first)
     for i in range(node.end - node.start):
-        store(s.tile, i * LANES, load(c.source.by_row, c.rows[node.start + i] * n_features + first))
-    if c.source.has_categories:
-        for slot in range(tile.n_features):
-            rank_levels(c.source, first + slot, at(s.tile, slot), node.end - node.start, LANES)
-    return tile
+        codes = i32(load(c.source.by_row, c.rows[node.start + i] * c.source.n_features + first))
+        store(s.tile, i * LANES, permute(codes, slots))
+    return Tile(n_features, shift, slots + first)
 
 
 @cpu_step
@@ -85,16 +102,25 @@ def _pick_varying(c: Context, node: Node, walk: Walk, n_found: Number) -> tuple[
 @cpu_step
 def _fill_picked(c: Context, node: Node, n_picked: Number) -> Tile:
     """Vectors are put together in registers: one that was stored lane by lane would be slow to load."""
-    s, shift = c.scratch, 4 if c.limits.random_cuts else 1 + (n_picked > 2) + (n_picked > 4) + (n_picked > 8)
+    s, shift, n_features = c.scratch, _group_shift(c, n_picked), c.source.n_features
     slots, features = lane_numbers() & ((1 << shift) - 1), spread(s.picked[0])
     for slot in range(1, n_picked):
         features = where(slots == slot, s.picked[slot], features)
     for i in range(node.end - node.start):
-        row, codes = at(c.source.by_row, c.rows[node.start + i] * c.source.n_features), spread(i32(0))
+        row, codes = at(c.source.by_row, c.rows[node.start + i] * n_features), spread(i32(0))
         for slot in range(n_picked):
-            codes = where(slots == slot, ranked(c.source, s.picked[slot], row[s.picked[slot]]), codes)
+            codes = where(slots == slot, row[s.picked[slot]], codes)
         store(s.tile, i * LANES, codes)
     return Tile(n_picked, shift, features)
+
+
+@cpu_step
+def _rank_tile(c: Context, n_rows: Number, tile: Tile) -> None:
+    for slot in range(tile.n_features):
+        feature, holds = c.scratch.picked[slot], tile.features == c.scratch.picked[slot]
+        for i in range(0, n_rows * LANES * (c.source.category_starts[feature] >= 0), LANES):
+            rank = ranked(c.source, feature, c.scratch.tile[i + slot])
+            store(c.scratch.tile, i, where(holds, rank, load(c.scratch.tile, i)))
 
 
 @cpu_step
@@ -197,5 +223,7 @@ def search_tiny(c: Context, node: Node, weighing: Weighing) -> Split:
             if n_picked == 0:
                 break
             tile = _fill_picked(c, node, i64(n_picked))
+        if c.source.has_categories:
+            _rank_tile(c, weighing.n_rows, tile)
         split, n_found = _try_tile(c, node, weighing, tile, split), n_found + tile.n_features
     return split
