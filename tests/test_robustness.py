@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -129,21 +130,24 @@ def test_a_model_predicts_and_trains_where_cuda_cannot_be_imported(device, tmp_p
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="sends a signal")
-def test_ctrl_c_stops_a_tree_part_way_and_keeps_the_earlier_model(monkeypatch, rng):
-    X, y, finished, n_leaves = rng.normal(size=(400_000, 8)), rng.normal(size=400_000), threading.Event(), []
-    model, grow = RandomForestRegressor(3, n_jobs=1).fit(X[:50], y[:50]), CpuDevice.grow
+def test_ctrl_c_stops_a_growing_tree_and_keeps_the_earlier_model(monkeypatch):
+    (X, y), finished, n_marks = awkward_table(5000), threading.Event(), []
+    model, grow = RandomForestRegressor(1, n_jobs=1).fit(X[:50], y[:50]), CpuDevice.grow
     expected = model.predict(X[:50])
 
     def interrupted(self, work, *rest):
-        threading.Timer(0.02, signal.pthread_kill, (threading.main_thread().ident, signal.SIGINT)).start()
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        for _ in range(6000):
+            if not self.stopped:
+                time.sleep(0.01)
         grow(self, work, *rest)
-        n_leaves.append(work.slots.used.sum())
+        n_marks.append(work.slots.used.sum())
         finished.set()
 
     monkeypatch.setattr(CpuDevice, "grow", interrupted)
     with pytest.raises(KeyboardInterrupt):
         model.fit(X, y)
-    assert finished.wait(60) and n_leaves[0] < 200_000  # a whole tree has 253,000
+    assert finished.wait(60) and n_marks == [2]  # the ends of the root
     assert_array_equal(model.predict(X[:50]), expected)
 
 
