@@ -308,3 +308,12 @@ def test_a_file_that_changes_between_passes_is_refused(save):
     for text in (CSV + BODY, HEADER + "\n"):
         save(text)
         assert "changed" in str(refusal(rows, table))
+
+
+def test_a_table_that_was_read_for_another_model_is_refused(save):
+    schema = training_data(save("a,b,y\nash,1,0\noak,2,1\n"), "y").table.schema
+    same = training_data(save("a,b,y\noak,5,0\nash,6,1\n"), "y").table
+    assert_array_equal(rows(prediction_table(same, schema, "")), [[1, 5], [0, 6]])
+    for text in ("a,b,y\noak,1,0\n", "b,a,y\n1,ash,0\n2,oak,1\n", "b,y\n1,0\n"):
+        with pytest.raises(ValueError, match="other columns or levels"):
+            prediction_table(training_data(save(text), "y").table, schema, "")

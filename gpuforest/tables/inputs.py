@@ -219,6 +219,11 @@ def prediction_table(X: Any, schema: Schema, estimator_name: str) -> Table:
     if is_plain and X.shape[1:] == (len(schema.columns),) and len(X):
         return ArrayTable(X, schema)
     if isinstance(X, Table):
+        if X.schema is not schema and X.schema != schema:
+            raise ValueError(
+                f"This table was read with other columns or levels than {estimator_name} has. Open the files with "
+                "gpuforest.files.prediction_data(path, model.schema_); for warm_start, pass a data frame."
+            )
         return X
     opened = _open(X)
     return opened.table(schema, schema.locate(opened.names, opened.shape[1], estimator_name))
