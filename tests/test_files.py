@@ -317,3 +317,12 @@ def test_a_table_that_was_read_for_another_model_is_refused(save):
     for text in ("a,b,y\noak,1,0\n", "b,a,y\n1,ash,0\n2,oak,1\n", "b,y\n1,0\n"):
         with pytest.raises(ValueError, match="other columns or levels"):
             prediction_table(training_data(save(text), "y").table, schema, "")
+
+
+def test_a_header_of_numbers_is_told_from_a_row_of_numbers(save):
+    schema = training_data(save("400,410,kind\n1,2,a\n"), "kind").table.schema
+    assert_array_equal(rows(prediction_data(save("410,400\n5,6\n"), schema)), [[6, 5]])
+    unnamed = training_table(np.zeros((1, 3))).schema
+    assert_array_equal(rows(prediction_data(save("0,1,2\n4,5,6\n"), unnamed)), [[4, 5, 6]])
+    assert_array_equal(rows(prediction_data(save("0,1,0\n1,1,0\n"), unnamed)), [[0, 1, 0], [1, 1, 0]])
+    assert training_data(save("0,1,cat\n1,1,cat\n"), "x2").table.n_rows == 2

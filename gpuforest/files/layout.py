@@ -91,10 +91,13 @@ def _find_separator(lines: list[str]) -> str:
 def _is_header(row: list[str], below: Rows, known_names: Collection[str]) -> bool:
     if any(cell.casefold() in known_names and not _VALUE.fullmatch(cell) for cell in row):
         return True
-    if len(row) > 2 and row[:-1] == [str(j) for j in range(len(row) - 1)]:  # pandas' default labels
+    if len(known_names) > 1 and set(known_names) <= set(map(str.casefold, row)):  # years or wavelengths, say
         return True
     columns = [[other[j] for other in below if other[j] not in GAPS] for j in range(len(row))]
     words = [j for j, cell in enumerate(row) if cell not in GAPS and not _VALUE.fullmatch(cell)]
+    numbering = list(map(str, range(len(row))))  # pandas' default labels, perhaps with a named column at the end
+    if len(row) > 2 and (row == numbering or (row[:-1] == numbering[:-1] and words and row[-1] not in columns[-1])):
+        return True
     if any(2 * sum(bool(_VALUE.fullmatch(cell)) for cell in columns[j]) > len(columns[j]) for j in words):
         return True
     return not any(map(_VALUE.fullmatch, row)) and 2 * sum(row[j] in columns[j] for j in words) < len(words)
