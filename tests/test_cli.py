@@ -249,3 +249,9 @@ def test_only_reading_files_needs_duckdb():
     done = subprocess.run(command, capture_output=True, text=True, cwd=Path(gpuforest.__file__).parents[1])
     assert done.returncode == 1
     assert done.stderr.endswith("Error: Reading files needs DuckDB and PyArrow: pip install duckdb pyarrow\n")
+
+
+def test_paths_may_start_with_a_tilde(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert result(f"train ~/data.csv -t kind --drop id --output=~/out.gf {FOREST}")["model"] == str(tmp_path / "out.gf")
+    assert "also an input" in run("predict ~/out.gf data.csv --output=~/data.csv --device cpu", code=1).stderr

@@ -8,6 +8,7 @@ import math
 import os
 import warnings
 from collections.abc import Callable
+from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
 import typer
@@ -79,6 +80,8 @@ def as_command(function: Callable[..., Report]) -> Callable[..., None]:
     parameters.append(keyword("as_json", default=False, annotation=_JSON))
 
     def command(as_json: bool, **flags: Any) -> None:
+        # A shell leaves the ~ in --output=~/model.gf as it is.
+        flags |= {name: Path(os.path.expanduser(path)) for name, path in flags.items() if isinstance(path, Path)}
         for name, group in groups.items():
             flags[name] = group(**{field.name: flags.pop(field.name) for field in dataclasses.fields(group)})
         _run(functools.partial(function, **flags), as_json)
