@@ -255,3 +255,9 @@ def test_paths_may_start_with_a_tilde(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     assert result(f"train ~/data.csv -t kind --drop id --output=~/out.gf {FOREST}")["model"] == str(tmp_path / "out.gf")
     assert "also an input" in run("predict ~/out.gf data.csv --output=~/data.csv --device cpu", code=1).stderr
+
+
+def test_json_spells_labels_that_it_has_no_type_for(frame):
+    days = np.where(frame.kind == "big", np.datetime64("2024-01-01"), np.datetime64("2024-02-01"))
+    gpuforest.RandomForestClassifier(**SETTINGS).fit(frame[["size"]], days).save("model.gf")
+    assert result("explain model.gf data.csv --row 0 --label 2024-02-01")["label"] == "2024-02-01"

@@ -60,7 +60,7 @@ def _run(function: Callable[[], Report], as_json: bool) -> None:
         note(f"Error: {message}")
         report = Report(data, [], failed=True)
     if as_json:
-        print(json.dumps(_without_nan(report.data), indent=2))
+        print(json.dumps(_without_nan(report.data), indent=2, default=str))  # labels may be dates
     else:
         show(*report.parts)
     if report.failed:
