@@ -261,3 +261,9 @@ def test_json_spells_labels_that_it_has_no_type_for(frame):
     days = np.where(frame.kind == "big", np.datetime64("2024-01-01"), np.datetime64("2024-02-01"))
     gpuforest.RandomForestClassifier(**SETTINGS).fit(frame[["size"]], days).save("model.gf")
     assert result("explain model.gf data.csv --row 0 --label 2024-02-01")["label"] == "2024-02-01"
+
+
+def test_votes_count_the_trees_that_were_grown(frame, classifier):
+    classifier.set_params(n_estimators=40, warm_start=True).save("model.gf")
+    run("predict model.gf data.csv -o out.csv --votes --device cpu")
+    assert_array_equal(read("out.csv").votes_big, (classifier.predict_trees(frame) == "big").sum(axis=1))

@@ -61,7 +61,7 @@ def _results(
     """The output, an Arrow table at a time."""
     import pyarrow
 
-    width = model.n_features_in_ + np.sum(getattr(model, "n_classes_", 0)) + votes * model.n_estimators
+    width = model.n_features_in_ + np.sum(getattr(model, "n_classes_", 0)) + votes * model.forest_.n_trees
     n_rows = int(np.clip(_CHUNK_CELLS // width, 1, _CHUNK_ROWS))
     copies = table.other_columns(kept, n_rows) if kept else itertools.repeat(pyarrow.table({}))
     console, n_chunks = Console(stderr=True), -(-table.n_rows // n_rows)
@@ -88,5 +88,5 @@ def _votes(model: Any, rows: ArrayTable) -> dict[str, np.ndarray]:
     if not is_classifier(model):
         return {f"tree_{number}": column for number, column in enumerate(model.predict_trees(rows).T)}
     shares = copy.copy(model).set_params(voting="hard").predict_proba(rows)
-    counts = np.rint(shares * model.n_estimators).astype(np.int64)
+    counts = np.rint(shares * model.forest_.n_trees).astype(np.int64)
     return {f"votes_{label}": column for label, column in zip(model.classes_, counts.T, strict=True)}
