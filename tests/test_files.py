@@ -326,3 +326,11 @@ def test_a_header_of_numbers_is_told_from_a_row_of_numbers(save):
     assert_array_equal(rows(prediction_data(save("0,1,2\n4,5,6\n"), unnamed)), [[4, 5, 6]])
     assert_array_equal(rows(prediction_data(save("0,1,0\n1,1,0\n"), unnamed)), [[0, 1, 0], [1, 1, 0]])
     assert training_data(save("0,1,cat\n1,1,cat\n"), "x2").table.n_rows == 2
+
+
+@pytest.mark.parametrize("spell", ["{}:30", "{} days 00:30:00"])
+def test_a_stray_word_among_times_is_the_cell_that_is_named(save, spell):
+    path = save(f"a,y\n{spell.format(0)},1\n{spell.format(1)},1\nlate,2\n")
+    error = refusal(training_data, path, "y")
+    assert "mostly times, but data row 3 has 'late'" in str(error)
+    assert rows(training_data(path, "y", **error.cures[0].options).table)[0] == 1800

@@ -177,7 +177,9 @@ class Survey:
 
         least = 0 if self._may_parse(column) else _FEW_VALUES
         kind = self.expected.get(column.name)
-        if mostly("date", least) or mostly("as_date", least) or mostly("as_given_date", least):
+        if mostly("as_duration", least):
+            kind = kind or "duration"
+        elif mostly("date", least) or mostly("as_date", least) or mostly("as_given_date", least):
             kind = kind or "datetime"
         elif mostly("numeral", least) or mostly("quantity", _FEW_VALUES):
             kind = kind or "number"
