@@ -79,6 +79,8 @@ SAME = {
     "bom and crlf": "\ufeff" + CSV.replace("\n", "\r\n"),
     "mixed line ends": CSV.replace("\n", "\r\n", 5),
     "blank rows": "\n" + CSV.replace("\n", "\n\n  \n,,,,,\n", 3) + "\n\n",
+    "joined files": FRAME[:9].to_csv(index=False) + FRAME[9:].to_csv(index=False),
+    "joined files with an index": FRAME[:9].to_csv() + FRAME[9:].to_csv(),
     "title": "Sales, 2024\n\n" + CSV,
     "padded title": "Sales,,,,,\r\n,,,,,\r\n" + CSV,
     "two-row header": "Where,What,What,When,Other,Other\n" + CSV,

@@ -67,6 +67,15 @@ def _path_list(paths: Sequence[Path]) -> str:
     return f"[{literals(glob.escape(str(path)) for path in paths)}]"
 
 
+def _repeats_header(layout: Layout) -> str:
+    """SQL for whether a row is the header again, as in files that were joined end to end."""
+    named = list(enumerate(layout.names))[layout.has_row_labels :]
+    if not layout.has_header or len(named) < 2 or not any(name[0].isalpha() for _, name in named):
+        return "false"
+    cells, names = ", ".join(f"r{j}" for j, _ in named), literals(name for _, name in named)
+    return f"if(r{named[-1][0]} = {literal(named[-1][1])}, [{cells}] = [{names}], false)"
+
+
 def _check_same_columns(paths: Sequence[Path], names: Sequence[Collection[str]]) -> None:
     for path, found in zip(paths, names, strict=True):
         if differing := set(found) ^ set(names[0]):
@@ -203,7 +212,8 @@ class Scan:
         return f"""
             SELECT {", ".join(f"{sql} AS c{j}" for j, sql in enumerate(picked))}, file
             FROM {self._split_text(paths, layout)}
-            WHERE CASE WHEN {fits} AND r0 > '!' AND r0 < '~' THEN true
+            WHERE CASE WHEN {_repeats_header(layout)} THEN false
+                       WHEN {fits} AND r0 > '!' AND r0 < '~' THEN true
                        WHEN tidy(replace({row}, {literal(layout.separator)}, '')) = '' THEN false
                        WHEN {fits} THEN true ELSE error({complaint}) END"""
 
