@@ -269,6 +269,7 @@ def test_folders_globs_and_partitions(save, tmp_path, suffix):
     save(content(FRAME[15:30][FRAME.columns[::-1]]), f"run=1/zone=north/part-10.{suffix}")
     save(content(FRAME[30:]), f"run=1/zone=south/part-0.{suffix}")
     save("done", "run=1/_SUCCESS"), save("notes", "run=1/README.txt")
+    save(content(FRAME[30:]), f"run=1/zone=south/part-0.{suffix}.bak")
     expected = FRAME.assign(zone=["north"] * 30 + ["south"] * 10)
     for location in ("run=1", f"run=1/*/*.{suffix}"):
         assert_reads_as(training_data(tmp_path / location, "label"), expected)

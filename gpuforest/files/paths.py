@@ -14,6 +14,7 @@ from .options import FileError
 COMPRESSIONS = {".gz": "gzip", ".gzip": "gzip", ".zst": "zstd", ".zstd": "zstd"}
 _PARQUET = {".parquet", ".parq", ".pq"}
 _TEXT = {".csv", ".tsv", ".tab"}
+_BESIDE = {".bak", ".orig", ".old", ".tmp", ".crc", ".md5", ".sha256"}  # as in data.csv.bak
 _UNREADABLE = {
     **dict.fromkeys((".zip", ".bz2", ".xz", ".7z", ".tar", ".tgz", ".lz4"), "Unpack it; .gz and .zst are read as is."),
     **dict.fromkeys((".xlsx", ".xls", ".ods", ".json", ".jsonl", ".feather", ".npy"), "Save it as CSV or Parquet."),
@@ -41,8 +42,9 @@ def _natural(path: Path) -> list[str | int]:
 
 
 def _in_folder(folder: Path) -> list[Path]:
-    """The table files below a folder. Notes and markers that lie beside them are passed over."""
-    inside = (path.relative_to(folder) for path in folder.rglob("*") if path.is_file() and path.stat().st_size)
+    """The table files below a folder. Notes, markers and backups that lie beside them are passed over."""
+    files = (path for path in folder.rglob("*") if path.is_file() and path.suffix.lower() not in _BESIDE)
+    inside = (path.relative_to(folder) for path in files if path.stat().st_size)
     visible = [folder / p for p in inside if not any(part[0] in "._" and "=" not in part for part in p.parts)]
     tables = [path for path in visible if _suffixes(path) & _TEXT or _is_parquet(path)]
     return tables or [path for path in visible if _suffixes(path) & {".txt", ".data", ".dat", *COMPRESSIONS}]
