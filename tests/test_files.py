@@ -337,3 +337,9 @@ def test_a_stray_word_among_times_is_the_cell_that_is_named(save, spell):
     error = refusal(training_data, path, "y")
     assert "mostly times, but data row 3 has 'late'" in str(error)
     assert rows(training_data(path, "y", **error.cures[0].options).table)[0] == 1800
+
+
+def test_parquet_durations_in_different_units_are_refused(save, tmp_path):
+    for unit in ("s", "ms"):
+        save(pd.DataFrame({"wait": np.array([5], f"m8[{unit}]"), "y": 1}).to_parquet(), f"{unit}.parquet")
+    assert "Save it in one unit" in str(refusal(training_data, tmp_path, "y"))

@@ -85,6 +85,15 @@ def _check_same_columns(paths: Sequence[Path], names: Sequence[Collection[str]])
             )
 
 
+def _check_same_durations(paths: Sequence[Path], schemas: Sequence[Any]) -> None:
+    """DuckDB sees only their ticks, so it cannot bring them to one unit."""
+    found = [{(f.name, str(f.type)) for f in schema if str(f.type).startswith("duration")} for schema in schemas]
+    for path, durations in zip(paths, found, strict=True):
+        if differing := durations ^ found[0]:
+            name, type_ = min(differing)
+            raise FileError(f"Column {name!r} is {type_} in only one of {paths[0]} and {path}. Save it in one unit.")
+
+
 class Scan:
     """Open files. `known_names` are the columns that the caller will ask for."""
 
@@ -169,6 +178,7 @@ class Scan:
                 raise FileError(f"{path} is not a whole Parquet file: {error}") from error
         self.row_labels = [name for name in schemas[0].names if name.startswith("__index_level_")]
         _check_same_columns(paths, [[n for n in s.names if not n.startswith("__index_level_")] for s in schemas])
+        _check_same_durations(paths, schemas)
         varies = any(schema != schemas[0] for schema in schemas)
         source = f"read_parquet({_path_list(paths)}, union_by_name={varies}, hive_partitioning={bool(keys)})"
         described = self.fetch(f"DESCRIBE FROM {source}")
