@@ -343,3 +343,8 @@ def test_parquet_durations_in_different_units_are_refused(save, tmp_path):
     for unit in ("s", "ms"):
         save(pd.DataFrame({"wait": np.array([5], f"m8[{unit}]"), "y": 1}).to_parquet(), f"{unit}.parquet")
     assert "Save it in one unit" in str(refusal(training_data, tmp_path, "y"))
+
+
+def test_an_encoding_that_failed_is_not_recommended_again(save):
+    error = refusal(training_data, save("a,y\n€,1\n".encode("cp1252")), "y", encoding="latin-1")
+    assert ("Save it as UTF-8" in error.problem, error.cures) == (True, ())

@@ -43,6 +43,8 @@ def tidy(cell: str) -> str:
 
 
 def encoding_error(path: Path | str, encoding: str) -> FileError:
+    if encoding != "utf-8":  # Windows' curly quotes and euro sign, for one, are in none of the encodings
+        return FileError(f"{path} is not {encoding} text. Save it as UTF-8, which a spreadsheet calls CSV UTF-8.")
     return FileError(
         f"{path} is not {encoding} text. Save it as UTF-8, or name its encoding.",
         Cure("If it is Western European", {"encoding": "latin-1"}),
