@@ -331,3 +331,9 @@ def test_an_unwritable_path_is_reported_by_name(name, message, tmp_path):
     with pytest.raises(OSError, match=message):
         check_writable(f"{tmp_path}/{name}")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("listed", [{1, 0}, {0: "a", 1: "b"}.keys()])
+def test_categories_that_were_listed_in_a_set_can_be_saved(tmp_path, listed):
+    gpuforest.RandomForestClassifier(2, categorical_features=listed).fit(np.eye(4), [0, 1, 0, 1]).save(tmp_path / "m")
+    assert gpuforest.load(tmp_path / "m").categorical_features == [0, 1]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 import warnings
+from collections.abc import Set
 from typing import Any, get_args
 
 import numpy as np
@@ -43,7 +44,7 @@ def _parameter(name: str, value: Any) -> Any:
         return None
     if hasattr(value, "__array__") and not isinstance(value, np.generic):  # a pandas Index, say
         return np.asarray(value)
-    return value
+    return sorted(value, key=str) if isinstance(value, Set) else value
 
 
 def _pack(model: Any) -> dict[str, Any]:
