@@ -267,3 +267,12 @@ def test_votes_count_the_trees_that_were_grown(frame, classifier):
     classifier.set_params(n_estimators=40, warm_start=True).save("model.gf")
     run("predict model.gf data.csv -o out.csv --votes --device cpu")
     assert_array_equal(read("out.csv").votes_big, (classifier.predict_trees(frame) == "big").sum(axis=1))
+
+
+def test_a_model_with_several_outputs_predicts_and_says_what_it_cannot_do(frame):
+    model = gpuforest.RandomForestClassifier(**SETTINGS).fit(frame[["size"]], frame[["kind", "wood"]])
+    model.save("model.gf")
+    run("predict model.gf data.csv -o out.csv --device cpu")
+    assert_array_equal(read("out.csv"), model.predict(frame))
+    for line in ("evaluate -t kind", "importance -t kind", "explain --row 0", "predict -o out.csv --votes"):
+        assert "one output, but this one has 2" in run(f"{line} model.gf data.csv", code=1).stderr

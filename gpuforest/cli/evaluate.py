@@ -4,13 +4,12 @@ from typing import Any
 
 import numpy as np
 from sklearn import metrics
-from sklearn.base import is_classifier
 
 from ..files import LabelledData, evaluation_data
 from .command import Report
 from .display import table, working
 from .flags import Data, DeviceFlags, Model, ReaderFlags, Target, Weight
-from .models import load_model
+from .models import load_model, only_classes
 
 _MOST_CLASSES = 30  # in the table for people
 
@@ -20,9 +19,7 @@ def evaluate(
 ) -> Report:
     """Score a saved model on a table with labels."""
     model = load_model(model_path, hardware)
-    if model.n_outputs_ > 1:
-        raise ValueError(f"evaluate needs a model with one output, but this one has {model.n_outputs_}.")
-    classes = model.classes_.tolist() if is_classifier(model) else []
+    classes = only_classes(model, "evaluate")
     with working(f"Scoring {data}"):
         labelled = evaluation_data(data, model.schema_, target, weight=weight, classes=classes, **reader.given())
         scores, details = _class_scores(model, labelled) if classes else (_number_scores(model, labelled), {})

@@ -12,7 +12,7 @@ from .command import Report
 from .display import some, working
 from .flags import DeviceFlags, Model, ReaderFlags
 from .importance import Plot, Top, check_plot, write_plot
-from .models import load_model
+from .models import load_model, only_classes
 
 _CHUNK_CELLS = 2**22
 
@@ -37,12 +37,11 @@ def explain(
         return Report({"tree": tree, "text": text}, [text])
     if max_depth is not None:
         raise ValueError("--max-depth is for printing a tree. Leave out either it or DATA.")
-    if model.n_outputs_ > 1:
-        raise ValueError(f"explain needs a model with one output, but this one has {model.n_outputs_}.")
+    classes = only_classes(model, "explain")
     with working(f"Reading {data}"):
         table = prediction_data(data, model.schema_, **reader.given())
         check_plot(plot, [model_path, *table.scan.files.paths])
-        found = model.explain(_read_row(table, row), label=_find_label(model, label))
+        found = model.explain(_read_row(table, row), label=_find_label(classes, label))
     result = {name: getattr(found, name) for name in ("prediction", "label", "value", "baseline")}
     result["votes"] = [{"class": name, "n_trees": count} for name, count in found.votes.items()]
     result["contributions"] = [contribution._asdict() for contribution in found.contributions]
@@ -62,11 +61,10 @@ def _read_row(table: FileTable, row: int | None) -> ArrayTable:
     return ArrayTable(chunk[place : place + 1], table.schema)
 
 
-def _find_label(model: Any, text: str | None) -> Any:
+def _find_label(classes: list[Any], text: str | None) -> Any:
     """The class that is spelled so; failing that, in any letter case or as the same number."""
-    if text is None or not hasattr(model, "classes_"):
+    if text is None or not classes:
         return text
-    classes = model.classes_.tolist()
     matches = [label for label in classes if str(label) == text]
     matches = matches or [
         label for label in classes if text.lower() in (str(label).lower(), str(label).removesuffix(".0"))

@@ -7,7 +7,6 @@ from typing import Annotated, Any
 
 import numpy as np
 import typer
-from sklearn.base import is_classifier
 
 from .. import plot as plots
 from ..files import evaluation_data
@@ -16,7 +15,7 @@ from ..storage import atomic_write, check_writable
 from .command import Report
 from .display import table, working
 from .flags import Data, DeviceFlags, Model, ReaderFlags, Target, Weight
-from .models import check_not_input, load_model
+from .models import check_not_input, load_model, only_classes
 
 Top = Annotated[int, typer.Option(min=1, help="How many features to show. --json gives all.")]
 Plot = Annotated[Path | None, typer.Option(metavar="FILE", help="Draw the result in a .png, .svg or .pdf file.")]
@@ -56,9 +55,7 @@ def importance(
 ) -> Report:
     """Rank the features by out-of-bag permutation importance. DATA must be the training data."""
     model = load_model(model_path, hardware)
-    if model.n_outputs_ > 1:
-        raise ValueError(f"importance needs a model with one output, but this one has {model.n_outputs_}.")
-    classes, names = model.classes_.tolist() if is_classifier(model) else [], model.schema_.names
+    classes, names = only_classes(model, "importance"), model.schema_.names
     with working(f"Shuffling the features of {data}"):
         rows = evaluation_data(data, model.schema_, target, weight=weight, classes=classes, **reader.given())
         check_plot(plot, [model_path, *rows.table.scan.files.paths])

@@ -15,6 +15,13 @@ def load_model(path: Path, hardware: DeviceFlags) -> Any:
     return load(path).set_params(device=hardware.device, n_jobs=hardware.n_jobs, verbose=0)
 
 
+def only_classes(model: Any, use: str) -> list[Any]:
+    """The classes of a model that must have one output. A regressor has none."""
+    if model.n_outputs_ > 1:
+        raise ValueError(f"{use} needs a model with one output, but this one has {model.n_outputs_}.")
+    return model.classes_.tolist() if hasattr(model, "classes_") else []
+
+
 def check_not_input(output: Path, inputs: Iterable[Path]) -> None:
     if output.exists() and any(output.samefile(path) for path in inputs):
         raise ValueError(f"{output} is also an input, and would be lost. Choose another output path.")

@@ -18,7 +18,7 @@ from ..tables import ArrayTable
 from .command import Report
 from .display import working
 from .flags import Data, DeviceFlags, Model, ReaderFlags
-from .models import check_not_input, load_model
+from .models import check_not_input, load_model, only_classes
 from .writers import output_format, write_tables
 
 _CHUNK_CELLS, _CHUNK_ROWS = 2**23, 2**18
@@ -45,8 +45,8 @@ def predict(
         raise ValueError("--probabilities needs a classifier, but this model is a regressor.")
     if quantile and not getattr(model, "quantiles", False):
         raise ValueError("--quantile needs a regressor that was trained with --quantiles.")
-    if (probabilities or votes or quantile) and model.n_outputs_ > 1:
-        raise ValueError("--probabilities, --votes and --quantile need a model with one output.")
+    if probabilities or votes or quantile:
+        only_classes(model, "Each of --probabilities, --votes and --quantile")
     with working(f"Reading {data}"):
         table = prediction_data(data, model.schema_, **reader.given())
     check_not_input(output, [model_path, *table.scan.files.paths])
