@@ -348,3 +348,12 @@ def test_parquet_durations_in_different_units_are_refused(save, tmp_path):
 def test_an_encoding_that_failed_is_not_recommended_again(save):
     error = refusal(training_data, save("a,y\n€,1\n".encode("cp1252")), "y", encoding="latin-1")
     assert ("Save it as UTF-8" in error.problem, error.cures) == (True, ())
+
+
+@pytest.mark.parametrize("kind", ["csv", "parquet"])
+def test_a_number_that_means_no_value_is_matched_by_value(save, kind):
+    frame = pd.DataFrame({"a": [1, -999, 3], "b": [0.5, -999, 1], "c": np.float32([-99.9, 2, 3]), "y": [0, 1, -999]})
+    path = save(getattr(frame, f"to_{kind}")(index=False), f"data.{kind}")
+    data = training_data(path, "y", missing=["-999", "-99.9", "unknown"])
+    assert_array_equal(rows(data.table), [[1, 0.5, np.nan], [np.nan, np.nan, 2]])
+    assert (data.y.tolist(), data.n_skipped) == ([0, 1], 1)

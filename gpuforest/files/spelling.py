@@ -66,11 +66,15 @@ def macros(options: ReadOptions) -> str:
     """The statements that define every macro."""
     given = literals(["", *options.missing])
     iso = r"CASE WHEN regexp_matches(x, '^\d{4}') THEN TRY_CAST(x AS TIMESTAMPTZ) END"
+    markers = ", ".join(f"spelled_number({literal(cell)})" for cell in options.missing)
+    marked = " OR is_marker(spelled_number(x))" if markers else ""
     bodies = {
+        "spelled_number": _number(options),
+        "is_marker": f"coalesce(x IN ({markers or 'NULL'}), false)",  # a number that means no value, such as -999
         "tidy": "nfc_normalize(trim(replace(x, chr(160), ' '), ' \t\r\n'))",
-        "is_blank": f"coalesce(tidy(x) IN ({given}), true)",
+        "is_blank": f"coalesce(tidy(x) IN ({given}), true){marked}",
         "is_gap": f"is_blank(x) OR tidy(x) IN ({literals(GAPS)})",
-        "as_number": f"CASE WHEN NOT is_blank(x) THEN {_number(options)} END" if options.missing else _number(options),
+        "as_number": "CASE WHEN NOT is_blank(x) THEN spelled_number(x) END" if markers else "spelled_number(x)",
         "as_boolean": "CASE lower(x) WHEN 'true' THEN true WHEN 'false' THEN false END",
         "as_given_date": _strptime(options.date_format) if options.date_format else "NULL",
         "as_date": _dated(f"coalesce({iso}, {_strptime(*_NAMED_MONTHS, '%Y.%m.%d')}, try_strptime(x, '%Y-%m'))"),

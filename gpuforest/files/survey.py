@@ -82,6 +82,9 @@ def _stored_field(scan: Scan, column: RawColumn) -> Field:
     if "NULL" in type_:
         return Field(name, "NULL::DOUBLE", "number", "DOUBLE")
     if re.search("INT|FLOAT|DOUBLE|DECIMAL", type_):
+        if scan.options.missing:
+            as_written = f"{sql}::VARCHAR::DOUBLE" if type_ == "FLOAT" else sql  # or float32 would not equal -99.9
+            sql = f"CASE WHEN NOT is_marker({as_written}) THEN {sql} END"
         return Field(name, sql, "number", type_)
     return text_field(scan, column)
 
