@@ -1,6 +1,7 @@
 """Each command gives what the Python API gives, or a short message whose advice works."""
 
 import json
+import pickle
 import subprocess
 import sys
 from pathlib import Path
@@ -276,3 +277,14 @@ def test_a_model_with_several_outputs_predicts_and_says_what_it_cannot_do(frame)
     assert_array_equal(read("out.csv"), model.predict(frame))
     for line in ("evaluate -t kind", "importance -t kind", "explain --row 0", "predict -o out.csv --votes"):
         assert "one output, but this one has 2" in run(f"{line} model.gf data.csv", code=1).stderr
+
+
+def test_the_model_remembers_which_cells_mean_no_value(frame):
+    frame.loc[frame.kind == "big", "size"] = np.nan
+    frame.to_csv("data.csv", index=False, na_rep="-999")
+    run(f"train data.csv -t kind -o model.gf --drop id --missing -999 {FOREST}")
+    run("predict model.gf data.csv -o out.csv --device cpu")
+    assert_array_equal(read("out.csv").prediction, frame.kind)
+    model = pickle.loads(pickle.dumps(gpuforest.load("model.gf")))
+    assert_array_equal(model.predict_proba("data.csv"), model.predict_proba(frame))
+    assert result("evaluate model.gf data.csv -t kind --missing other --device cpu")["accuracy"] == 1

@@ -66,13 +66,14 @@ def training_data(
     columns = tuple(
         Column(f.name, "category", levels[f.name]) if f.name in levels else Column(f.name, f.kind) for f in used
     )
-    table = FileTable(scan, used, labels.where, len(y), Schema(columns, named=True), columns, keep=True)
+    schema = Schema(columns, named=True, missing=tuple(scan.options.missing))
+    table = FileTable(scan, used, labels.where, len(y), schema, columns, keep=True)
     return LabelledData(table, y, sample_weight, n_skipped)
 
 
 def prediction_data(path: Location, schema: Schema, **options: Any) -> FileTable:
     """Opens files for `predict`: every row, with the columns and types of a training schema."""
-    scan = Scan(path, ReadOptions(**options), schema.names)
+    scan = Scan(path, _with_trained_gaps(schema, **options), schema.names)
     fields, spelled = trained_fields(scan, schema, scan.columns, "true")
     if not (n_rows := scan.count_rows("true")):
         raise FileError(f"{scan.location} has no rows.")
@@ -89,7 +90,7 @@ def evaluation_data(
     **options: Any,
 ) -> LabelledData:
     """Opens files to score a model: the rows with a label, which is read as text if the model's `classes` are."""
-    scan = Scan(path, ReadOptions(**options), [*schema.names, target])
+    scan = Scan(path, _with_trained_gaps(schema, **options), [*schema.names, target])
     targets, weights = _find_all(scan, target), _find_all(scan, weight)
     is_text = any(isinstance(label, str) for label in classes)
     numeric = [*weights] if is_text else [*weights, *targets]
@@ -101,6 +102,10 @@ def evaluation_data(
     used, spelled = trained_fields(scan, schema, candidates, labels.where)
     table = FileTable(scan, used, labels.where, len(y), schema, spelled, keep=False)
     return LabelledData(table, y, sample_weight, n_skipped)
+
+
+def _with_trained_gaps(schema: Schema, missing: Sequence[str] = (), **options: Any) -> ReadOptions:
+    return ReadOptions(missing=[*schema.missing, *as_list(missing)], **options)
 
 
 def _find_all(scan: Scan, names: str | Sequence[str] | None) -> list[RawColumn]:

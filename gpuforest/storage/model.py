@@ -56,6 +56,7 @@ def _pack(model: Any) -> dict[str, Any]:
         "parameters": parameters,
         "columns": [[name, kind, list(levels)] for name, kind, levels in model.schema_.columns],
         "named": model.schema_.named,
+        "missing": list(model.schema_.missing),
         "classes": model._classes,
         "n_outputs": model.n_outputs_,
         "criterion": model._criterion,
@@ -72,9 +73,12 @@ def _is_count(value: Any, least: int, most: int) -> bool:
     return type(value) is int and least <= value <= most
 
 
-def _schema(columns: list[Any], named: bool) -> Schema:
+def _schema(columns: list[Any], named: bool, missing: list[str]) -> Schema:
+    require(type(missing) is list and all(type(cell) is str for cell in missing), "missing cells are not text")
     require(all(type(levels) is list for *_, levels in columns), "levels are not a list")
-    schema = Schema(tuple(Column(name, kind, tuple(levels)) for name, kind, levels in columns), bool(named))
+    schema = Schema(
+        tuple(Column(name, kind, tuple(levels)) for name, kind, levels in columns), bool(named), tuple(missing)
+    )
     require(0 < len(set(schema.names)) == len(columns), "its columns lack distinct names")
     for name, kind, levels in schema.columns:
         require(type(name) is str and kind in get_args(Kind), "a column has no name or kind")
@@ -134,7 +138,8 @@ def _quantiles(model: Any, arrays: Any) -> dict[str, np.ndarray]:
 
 def _restore(data: dict[str, Any]) -> Any:
     model: Any = _ESTIMATORS[data["estimator"]](**data["parameters"])
-    classes, n_outputs, schema = data["classes"], data["n_outputs"], _schema(data["columns"], data["named"])
+    classes, n_outputs = data["classes"], data["n_outputs"]
+    schema = _schema(data["columns"], data["named"], data.get("missing", []))
     require(_is_count(n_outputs, 1, MAX_ROWS), "its number of outputs is out of range")
     require(type(classes) is list and len(classes) == n_outputs * hasattr(model, "predict_proba"), "classes are amiss")
     require(all(isinstance(known, np.ndarray) and known.ndim == 1 for known in classes), "classes are not arrays")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
@@ -30,6 +30,7 @@ class Schema:
 
     columns: tuple[Column, ...]
     named: bool
+    missing: tuple[str, ...] = field(default=(), compare=False)  # cells that meant "no value" in the training files
 
     @cached_property
     def names(self) -> list[str]:
@@ -51,7 +52,7 @@ class Schema:
         return {j: {level: i for i, level in enumerate(self.columns[j].levels)} for j in self.converted}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Schema, (self.columns, self.named)  # without the cached properties
+        return Schema, (self.columns, self.named, self.missing)  # without the cached properties
 
     def locate(self, names: list[str] | None, n_columns: int, estimator_name: str) -> Sequence[int]:
         """The position of each feature among an input's columns: by name when both sides have names."""
