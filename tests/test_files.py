@@ -118,6 +118,7 @@ CURED = {
     "short years": (FRAME.to_csv(index=False, date_format="%d/%m/%y"), "'day'"),
     "month names": (FRAME.to_csv(index=False, date_format="%d-%b-%y"), "'day'"),
     "weekdays": (FRAME.to_csv(index=False, date_format="%a %b %d %H:%M:%S %Y"), "'day'"),
+    "year first": (FRAME.to_csv(index=False, date_format="%Y-%m-%d at %H:%M"), "'day'"),
     "latin-1": (CSV.encode("latin-1"), "not utf-8"),
     "whole numbers with points": (
         FRAME.assign(count=[f"{n:,}".replace(",", ".") for n in FRAME["count"]]).to_csv(
@@ -357,3 +358,9 @@ def test_a_number_that_means_no_value_is_matched_by_value(save, kind):
     data = training_data(path, "y", missing=["-999", "-99.9", "unknown"])
     assert_array_equal(rows(data.table), [[1, 0.5, np.nan], [np.nan, np.nan, 2]])
     assert (data.y.tolist(), data.n_skipped) == ([0, 1], 1)
+
+
+@pytest.mark.parametrize("cell", ["1.10.2", "2024-01-05 to 2024-02-01"])
+def test_no_format_is_offered_for_what_is_not_one_date(save, cell):
+    cures = refusal(training_data, save(f"a,y\n{cell},1\n"), "y").cures
+    assert [cure for cure in cures if "date_format" in cure.options] == []

@@ -16,7 +16,7 @@ _DATE_PARTS = (  # in the order in which they are picked out of a cell
     (r"(?<!%)[a-z]{4,}", "%B"),
     (r"(?<!%)[a-z]{3}", "%b"),
     (r"\d{4}", "%Y"),
-    (r"^\d\d?(?=/%Y)", "%m"),
+    (r"^\d\d?(?=/%Y)|(?<=^%Y[-/.])\d\d?", "%m"),
     (r"(?<=^%b-)\d\d$", "%y"),
     (r"\d\d?", "%d"),
     (r"\d\d", "%y"),
@@ -51,4 +51,5 @@ def date_cures(cell: str) -> list[Cure]:
         date = datetime.strptime(cell, guess)
     except ValueError:
         return []
-    return [Cure(f"If it means {date}", {"date_format": guess})] if "%y" in guess.lower() else []
+    is_whole = "%y" in guess.lower() and re.search("%[mbB]", guess) and not re.search(r"\d", guess)
+    return [Cure(f"If it means {date}", {"date_format": guess})] if is_whole else []
