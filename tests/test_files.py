@@ -93,6 +93,8 @@ SAME = {
     "decomposed accents": CSV.replace("ã", "a\u0303", 2),
     "upper case booleans": CSV.replace("True", "TRUE"),
     **{f: FRAME.to_csv(index=False, date_format=f) for f in ("%d/%m/%Y", "%m/%d/%Y %H:%M", "%d.%m.%Y", "%b %d, %Y")},
+    "12 hours": FRAME.to_csv(index=False, date_format="%Y-%m-%d %I:%M:%S %p"),
+    "day first with a zone": FRAME.to_csv(index=False, date_format="%d/%m/%Y 02:00:00+02:00"),
     "zone": FRAME.to_csv(index=False, date_format="%Y-%m-%dT02:00:00+02:00"),
 }
 
@@ -364,3 +366,8 @@ def test_a_number_that_means_no_value_is_matched_by_value(save, kind):
 def test_no_format_is_offered_for_what_is_not_one_date(save, cell):
     cures = refusal(training_data, save(f"a,y\n{cell},1\n"), "y").cures
     assert [cure for cure in cures if "date_format" in cure.options] == []
+
+
+def test_times_of_day_on_either_clock(save):
+    table = training_data(save("a,y\n1:05 PM,1\n12:00:30 am,2\n13:05,3\n"), "y").table
+    assert (table.schema.columns[0].kind, rows(table).ravel().tolist()) == ("duration", [47100, 30, 47100])

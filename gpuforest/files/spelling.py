@@ -29,8 +29,10 @@ DATE = (
     rf"|{_MONTH}\.? \d\d?\w*,? ([\d:]+ )?\d{{4}})([ T,].*)?|\d\d?:\d\d.{{0,12}}"
 )
 
-_TIMES = ("", " %H:%M:%S", " %H:%M", " %H:%M:%S.%f", "T%H:%M:%S", " %I:%M:%S %p", " %I:%M %p")
+_CLOCKS = ("%I:%M:%S %p", "%I:%M %p")
+_TIMES = ("", "T%H:%M:%S", *(f" {time}" for time in ("%H:%M:%S", "%H:%M", "%H:%M:%S.%f", "%H:%M:%S%z", *_CLOCKS)))
 _NAMED_MONTHS = ("%d %b %Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y", "%d-%b-%Y", "%b-%Y", "%b %Y", "%B %Y")
+_YEAR_FIRST = ("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d")
 
 
 def literal(text: object) -> str:
@@ -77,12 +79,13 @@ def macros(options: ReadOptions) -> str:
         "as_number": "CASE WHEN NOT is_blank(x) THEN spelled_number(x) END" if markers else "spelled_number(x)",
         "as_boolean": "CASE lower(x) WHEN 'true' THEN true WHEN 'false' THEN false END",
         "as_given_date": _strptime(options.date_format) if options.date_format else "NULL",
-        "as_date": _dated(f"coalesce({iso}, {_strptime(*_NAMED_MONTHS, '%Y.%m.%d')}, try_strptime(x, '%Y-%m'))"),
+        "as_date": _dated(f"coalesce({iso}, {_strptime(*_NAMED_MONTHS, *_YEAR_FIRST)}, try_strptime(x, '%Y-%m'))"),
         "as_day_first": _dated(_strptime("%d/%m/%Y", "%d.%m.%Y", "%d-%m-%Y")),
         "as_month_first": _dated(_strptime("%m/%d/%Y", "%m-%d-%Y")),
         "as_duration": (
             r"CASE WHEN regexp_full_match(x, '(-?\d+ days?,? \+?)?\d+:\d\d(:\d\d(\.\d+)?)?') "
-            "THEN epoch(TRY_CAST(translate(x, ',+', '') AS INTERVAL)) END"
+            "THEN epoch(TRY_CAST(translate(x, ',+', '') AS INTERVAL)) "
+            f"WHEN regexp_matches(x, '(?i)\\d [ap]m$') THEN epoch(try_strptime(x, [{literals(_CLOCKS)}])::TIME) END"
         ),
     }
     return "".join(f"CREATE MACRO {name}(x) AS {body};" for name, body in bodies.items())
