@@ -371,3 +371,11 @@ def test_no_format_is_offered_for_what_is_not_one_date(save, cell):
 def test_times_of_day_on_either_clock(save):
     table = training_data(save("a,y\n1:05 PM,1\n12:00:30 am,2\n13:05,3\n"), "y").table
     assert (table.schema.columns[0].kind, rows(table).ravel().tolist()) == ("duration", [47100, 30, 47100])
+
+
+def test_listed_codes_that_are_equal_as_numbers_stay_apart(save):
+    path = save("a,b,y\n250.1,7,1.1\n250.10,7.0,1.10\n007,8,2\n7,NA,2\n")
+    data = training_data(path, "y", categorical_features=["a", "b", "y"])
+    assert [column.levels for column in data.table.schema.columns] == [("007", "250.1", "250.10", "7"), (7, 8)]
+    assert data.y.tolist() == ["1.1", "1.10", "2", "2"]
+    assert_array_equal(rows(prediction_data(path, data.table.schema)), rows(data.table))

@@ -143,9 +143,16 @@ class Survey:
                     Cure("If the point groups thousands", {"decimal": ",", "thousands": "."}),
                     Cure("If it is a decimal point", {"decimal": "."}),
                 )
-            is_long_id = column.name in self.listed and (largest or 0) >= 2**53  # floats would merge some
-            fields[column.name] = text_field(self.scan, column) if is_long_id else _parsed_field(column, "as_number")
+            is_code = column.name in self.listed and ((largest or 0) >= 2**53 or self._numbers_would_merge(column))
+            fields[column.name] = text_field(self.scan, column) if is_code else _parsed_field(column, "as_number")
         return fields
+
+    def _numbers_would_merge(self, column: RawColumn) -> bool:
+        """Whether codes such as 007 and 7, or 250.1 and 250.10, both occur. 7.0 is only how some programs write 7."""
+        return self.scan.fetch(rf"""
+            SELECT count(DISTINCT regexp_replace(tidy(x), '[.,]0$', '')) > count(DISTINCT as_number(x))
+            FROM (SELECT DISTINCT {column.sql} AS x FROM cells WHERE {self.where})
+            WHERE NOT is_gap(x)""")[0][0]
 
     def _tallies(self, columns: Sequence[RawColumn]) -> list[Tally]:
         if not columns:
