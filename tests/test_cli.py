@@ -288,3 +288,10 @@ def test_the_model_remembers_which_cells_mean_no_value(frame):
     model = pickle.loads(pickle.dumps(gpuforest.load("model.gf")))
     assert_array_equal(model.predict_proba("data.csv"), model.predict_proba(frame))
     assert result("evaluate model.gf data.csv -t kind --missing other --device cpu")["accuracy"] == 1
+
+
+def test_a_kept_duration_stays_one(frame, classifier):
+    frame.assign(wait=(wait := pd.to_timedelta(frame.index, "s"))).to_parquet("data.parquet")
+    run("predict model.gf data.parquet -o out.parquet --keep wait --device cpu")
+    assert read("out.parquet").wait.tolist() == wait.tolist()
+    run("predict model.gf data.parquet -o out.csv --keep wait --device cpu")

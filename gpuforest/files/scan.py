@@ -32,6 +32,11 @@ class RawColumn(NamedTuple):
     stored: Any = None  # the Arrow type in a Parquet file; None for text files and folder names
 
 
+def is_ticks(stored: Any) -> bool:
+    """Whether an Arrow type is a duration, of which DuckDB sees only the ticks."""
+    return str(stored).startswith("duration")
+
+
 def _connect() -> Any:
     try:
         import duckdb
@@ -86,8 +91,7 @@ def _check_same_columns(paths: Sequence[Path], names: Sequence[Collection[str]])
 
 
 def _check_same_durations(paths: Sequence[Path], schemas: Sequence[Any]) -> None:
-    """DuckDB sees only their ticks, so it cannot bring them to one unit."""
-    found = [{(f.name, str(f.type)) for f in schema if str(f.type).startswith("duration")} for schema in schemas]
+    found = [{(f.name, str(f.type)) for f in schema if is_ticks(f.type)} for schema in schemas]
     for path, durations in zip(paths, found, strict=True):
         if differing := durations ^ found[0]:
             name, type_ = min(differing)

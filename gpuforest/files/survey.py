@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from ..tables.schema import Kind
 from .cures import date_cures, number_cures
 from .options import Cure, FileError
-from .scan import RawColumn, Scan
+from .scan import RawColumn, Scan, is_ticks
 from .spelling import DATE, GAPS, NUMERAL, QUANTITY, READINGS, TEXT_GAPS, literal, literals
 
 _FEW_VALUES = 10  # up to so many distinct ones, "1st" or "36 months" make a fair category
@@ -67,7 +67,7 @@ def _parsed_field(column: RawColumn, macro: str) -> Field:
 def _stored_field(scan: Scan, column: RawColumn) -> Field:
     """A Parquet column that is not text."""
     name, sql, type_, stored = column
-    if str(stored).startswith("duration"):  # DuckDB sees only the ticks
+    if is_ticks(stored):
         ticks = _TICKS[stored.unit]
         part = f"(({sql} % {ticks} + {ticks}) % {ticks})"
         return Field(name, f"({sql} - {part}) // {ticks} + {part} / {ticks}", "duration", "DOUBLE")

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..tables import Column, Schema, Table, prediction_table
 from .options import FileError
-from .scan import Scan
+from .scan import Scan, is_ticks
 from .survey import Field
 
 _BATCH_CELLS, _BATCH_ROWS = 2**22, 2**16
@@ -67,8 +67,12 @@ class FileTable(Table):
         import pyarrow
 
         held: list = []
-        for batch in self.scan.batches(select([self.scan.find(name).sql for name in names], self.where), max_rows):
-            rows = pyarrow.Table.from_batches([*held, batch.rename_columns(list(names))])
+        columns = [self.scan.find(name) for name in names]
+        for batch in self.scan.batches(select([column.sql for column in columns], self.where), max_rows):
+            arrays = [
+                a.cast(c.stored) if is_ticks(c.stored) else a for a, c in zip(batch.columns, columns, strict=True)
+            ]
+            rows = pyarrow.Table.from_batches([*held, pyarrow.record_batch(arrays, names=list(names))])
             if len(rows) >= max_rows:
                 yield rows[:max_rows]
                 rows = rows[max_rows:]
