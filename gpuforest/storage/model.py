@@ -159,6 +159,8 @@ def _restore(data: dict[str, Any]) -> Any:
         _set_out_of_bag(model, *data["out_of_bag"])
     if data["quantiles"] is not None:
         model._quantile_data = _quantiles(model, data["quantiles"])
+    elif not classes:
+        model._quantile_data = None
     return model
 
 
