@@ -52,7 +52,7 @@ def supports(library: str, case: Case, problem: Problem) -> bool:
     """oneDAL hands the rest to scikit-learn; the others refuse it."""
     has_missing = bool(np.isnan(problem.X).any())
     if library == "oneDAL":
-        return not has_missing and problem.y.ndim == 1
+        return not has_missing and problem.y.ndim == 1 and problem.weights is None
     if library in ("cuML", "XGBoost"):
         plain = problem.y.ndim == 1 and not case.extra_trees
         return plain and (library == "XGBoost" or not (has_missing or problem.weights is not None))

@@ -66,12 +66,13 @@ class Forest:
     def on(self, device: Device) -> Forest:
         if device.name == "cpu":
             return self.host
-        return self._copies("cuda", device.put) if isinstance(self.link, np.ndarray) else self
+        is_there = not isinstance(self.link, np.ndarray) and device.place == f"cuda {self.link.device.id}"
+        return self if is_there else self.host._copies(device.place, device.put)
 
     @property
     def on_gpu(self) -> bool:
         """Whether it, or a copy, is there already."""
-        return "cuda" in vars(self) or not isinstance(self.link, np.ndarray)
+        return any(place.startswith("cuda") for place in vars(self)) or not isinstance(self.link, np.ndarray)
 
     def _copies(self, place: str, move: Callable[[Array], Array]) -> Forest:
         if place not in vars(self):

@@ -86,3 +86,14 @@ def test_rows_of_zero_weight_claim_no_levels(rng):
     x = np.r_[rng.uniform(0, 1, 5000), rng.uniform(-1000, 1000, 200_000)]
     model = RandomForestRegressor(1, bootstrap=False).fit(column(x), x, sample_weight=np.arange(len(x)) < 5000)
     assert_array_equal(model.predict(column(x[:5000])), x[:5000])
+
+
+def test_the_smallest_float32_numbers_stay_apart(device):
+    x = np.float32(1.4e-45) * np.arange(-20, 20, dtype=np.float32)
+    assert_array_equal(encode(column(x), device).ravel(), np.arange(40))
+    assert_array_equal(RandomForestRegressor(1, bootstrap=False, device=device).fit(column(x), x).predict(column(x)), x)
+
+
+def test_a_column_with_values_of_zero_weight_only(rng):
+    X, weights = np.c_[rng.normal(size=100), np.r_[1.0, [np.nan] * 99]], np.arange(100) > 0
+    assert RandomForestRegressor(40, oob_score=True, random_state=0).fit(X, X[:, 0], weights).oob_score_ > 0.9

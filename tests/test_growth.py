@@ -207,3 +207,10 @@ def test_a_leaf_limit_does_not_grow_the_whole_tree(rng, monkeypatch):
         X, X[:, 0] * X[:, 1] + rng.normal(size=20_000) > 0
     )
     assert len(model.forest_.leaf_rows) == 16 and sum(tried) < 100
+
+
+def test_a_giant_count_does_not_stop_poisson_trees(device, rng):
+    X = rng.uniform(size=(300, 1))
+    y = np.r_[1e9, rng.poisson(1 + 20 * (X[1:, 0] > 0.5))]
+    model = RandomForestRegressor(**ONE_EXACT_TREE, criterion="poisson", device=device).fit(X, y)
+    assert np.median(np.abs(model.predict(X) - y)) < 0.5

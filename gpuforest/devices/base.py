@@ -31,6 +31,30 @@ def like(array: Array, on_device: bool) -> Array:
     return sys.modules["cupy"].asarray(array) if on_device and array.dtype.kind in "biuf" else to_host(array)
 
 
+def widen(array: Array) -> Array:
+    """The numbers as float64, exactly. CuPy's arithmetic and casts take float32's smallest numbers for 0."""
+    xp = array_module(array)
+    if xp is np or array.dtype != np.float32:
+        return array.astype(np.float64, order="C", copy=False)
+    array = xp.ascontiguousarray(array)
+    bits = array.view(np.int32)
+    size = bits & 0x7FFFFFFF
+    return xp.where(size < 1 << 23, xp.where(bits < 0, -size, size) * 2.0**-149, array.astype(np.float64))
+
+
+def sum_by(groups: Array, n_groups: int, amounts: Array | None = None) -> Array:
+    """Each group's count, or its sum of whole numbers, as float64.
+
+    CuPy's unweighted `bincount` is not safe with millions of groups, and refuses empty input.
+    """
+    xp = array_module(groups)
+    if len(groups) == 0:
+        return xp.zeros(n_groups)
+    if amounts is None and xp is not np:
+        amounts = xp.ones(len(groups))
+    return xp.bincount(groups, amounts, n_groups).astype(np.float64, copy=False)
+
+
 class Device(ABC):
     """Arguments and results are arrays of `xp`, unless a method says otherwise."""
 
@@ -39,6 +63,11 @@ class Device(ABC):
     chunk_cells: int  # how much of a table to convert at a time
     n_workers: int  # how many items `map` works on at once
     out_of_memory: tuple[type[Exception], ...] = ()  # errors after which a smaller batch may work
+
+    @property
+    def place(self) -> str:
+        """Tells apart the memories of the host and of each GPU."""
+        return "cpu" if self.xp is np else f"cuda {self.xp.cuda.Device().id}"
 
     def put(self, array: Array) -> Array:
         """The array on this device, copied only if it is elsewhere."""

@@ -21,7 +21,7 @@ from ..kernels.rules.primitives import LANES
 from ..kernels.rules.random import BLOCK_ROWS
 from .base import Device, Item, Result
 
-_BATCH_ENTRIES = 1 << 18  # enough work in a batch to hide its Python
+_BATCH_ENTRIES = 1 << 17  # enough work in a batch to hide its Python
 _STEPS_PER_ROW = 64  # as many nodes are packed in the time that a lone row takes through a tree
 _NO_LEAVES = np.empty((0, 0), np.int32)
 _CGROUP = Path("/sys/fs/cgroup")

@@ -96,8 +96,8 @@ class CudaDevice(Device):
 
 def self_test() -> str:
     """Compile and run one kernel with each library. Returns the GPU's name, or raises what went wrong."""
-    borders = cupy.arange(2, dtype=np.float32)
-    codes = CudaDevice().encode(borders[:, None], borders, cupy.asarray([0, 2]))
+    borders = cupy.arange(2, dtype=np.float64)
+    codes = CudaDevice().encode(borders.astype(np.float32)[:, None], borders, cupy.asarray([0, 2]))
     if codes.get().ravel().tolist() != [0, 1]:
         raise RuntimeError("a test kernel gave a wrong result")
     return cupy.cuda.runtime.getDeviceProperties(cupy.cuda.Device().id)["name"].decode()

@@ -88,7 +88,7 @@ class ForestRegressor(RegressorMixin, BaseForest):
             raise ValueError("This model keeps no targets in its leaves. Fit it with quantiles=True.")
 
         def find(chunk: Array, device: Device) -> Array:
-            placed = self._cached(f"quantiles on {device.name}", lambda: {k: device.put(v) for k, v in data.items()})
+            placed = self._cached(f"quantiles on {device.place}", lambda: {k: device.put(v) for k, v in data.items()})
             return find_quantiles(forest, placed, chunk, levels.ravel(), device)
 
         found = self._map_rows(X, find, forest.n_trees + levels.size * self.n_outputs_)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.utils import Bunch
 
-from ..devices import Device, to_host
+from ..devices import Device, sum_by, to_host
 from ..forest import Forest
 from ..kernels.cpu import oob as cpu
 from ..kernels.rules.layout import Array
@@ -155,7 +155,7 @@ def permutation_importance(data: Training, weights: np.ndarray | None, seed: int
     for by_tree, left_out in device.map(measure, _batches(data, device)):
         columns += by_tree
         if len(odds) and len(left_out):
-            times_left_out += xp.bincount(left_out, minlength=len(rows))
+            times_left_out += sum_by(left_out, len(rows)).astype(np.int64)
     if not columns:
         raise ValueError(
             f"No row is ever out of bag (n_samples={len(rows):,}). Use more rows or a smaller max_samples."

@@ -9,7 +9,7 @@ from __future__ import annotations
 import numpy as np
 
 from .. import voting
-from ..devices import Device, array_module, to_host
+from ..devices import Device, array_module, sum_by, to_host
 from ..forest import Forest
 from ..kernels.cpu import quantiles as cpu
 from ..kernels.rules.layout import Array
@@ -78,7 +78,7 @@ def collect(forest: Forest, coded: Coded, targets: np.ndarray, draws: voting.Dra
     def sort_tree(tree: int) -> None:
         rows, leaves, weights = device.put(np.concatenate(pieces[tree], axis=1))
         (first, end), own = node_starts[tree : tree + 2].tolist(), slice(bounds[tree], bounds[tree + 1])
-        own_starts = xp.cumsum(xp.bincount(leaves + 1, minlength=end - first + 1))
+        own_starts = xp.cumsum(sum_by(leaves + 1, end - first + 1).astype(np.int64))
         starts[first + 1 : end + 1] = to_host(own_starts[1:]) + bounds[tree]
         for output, all_ranks in enumerate(row_ranks):
             order = _sort_order(leaves, all_ranks[rows])

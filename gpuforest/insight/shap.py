@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from ..devices import Device, array_module, like
+from ..devices import Device, array_module, like, widen
 from ..forest import Forest
 from ..kernels.cpu import shap as cpu
 from ..kernels.rules.layout import Array
@@ -44,11 +44,11 @@ class Explainer:
         return cls(forest, {"cpu": edges}, depth, max((n_factors + 1) // 2, 1), expected / forest.n_trees)
 
     def _game(self, device: Device) -> Game:
-        if device.name not in self.edges:
-            self.edges[device.name] = Edges(*map(device.put, self.edges["cpu"]))
+        if device.place not in self.edges:
+            self.edges[device.place] = Edges(*map(device.put, self.edges["cpu"]))
         points, weights = np.polynomial.legendre.leggauss(self.n_points)
         voters = self.forest.on(device).voters
-        return Game(voters, self.edges[device.name], device.put((points + 1) / 2), device.put(weights / 2))
+        return Game(voters, self.edges[device.place], device.put((points + 1) / 2), device.put(weights / 2))
 
     @property
     def _n_slots(self) -> int:
@@ -90,7 +90,7 @@ class Explainer:
 
         def tasks() -> Iterator[tuple[Array, np.ndarray]]:
             for chunk in table.chunks(n_rows):
-                chunk = device.xp.ascontiguousarray(device.put(chunk), np.float64)
+                chunk = widen(device.put(chunk))
                 refuse_infinity(chunk, table.schema)
                 yield from itertools.product([chunk], batches)
 

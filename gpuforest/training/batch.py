@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ..devices import Device, to_host
+from ..devices import Device, sum_by, to_host
 from ..forest import Forest
 from ..kernels.rules.layout import UNCONSTRAINED, Array, Entries, Features, Sampling, Slots, Trees, Work
 from ..kernels.rules.nodes import END, JOB_FIELDS, KEY, LOWER, START, TREE, UPPER
@@ -95,9 +95,10 @@ class Grower:
 
     def _shuffle_features(self, keys: np.ndarray) -> np.ndarray:
         n_features, n_seen = len(self.plan.directions), self.plan.features_per_tree
-        draws = derive(derive(keys, SHUFFLE)[:, None], np.arange(n_features, dtype=np.uint64))
+        features = np.arange(n_features, dtype=np.uint64)
+        draws = derive(derive(keys, SHUFFLE)[:, None], features) >> np.uint64(32) << np.uint64(32)
         order = np.full((len(keys), _next_prime(n_seen)), -1, np.int32)
-        order[:, :n_seen] = np.argsort(draws, axis=1)[:, :n_seen]
+        order[:, :n_seen] = np.sort(draws | features, axis=1)[:, :n_seen].astype(np.uint32)  # faster than argsort
         return order
 
     def _balance(self, entries: Entries, tree: Array, n_trees: int) -> np.ndarray:
@@ -108,8 +109,8 @@ class Grower:
         for output, count in enumerate(n_classes):
             labels = targets[0] if len(n_classes) == 1 else targets[starts[output] : starts[output + 1]].argmax(axis=0)
             groups = tree * count + labels.astype(np.int64)
-            drawn = xp.bincount(groups, weights.astype(np.float64), n_trees * count).reshape(n_trees, count)
+            drawn = sum_by(groups, n_trees * count, weights.astype(np.float64)).reshape(n_trees, count)
             shares = (drawn > 0).sum(axis=1)[:, None] * xp.maximum(drawn, 1)
             balanced *= (self.plan.total_weight / shares).ravel()[groups]
         weights[...] = xp.clip(balanced, 2.0**-100, 2.0**100)
-        return to_host(xp.bincount(tree, xp.rint(weights.astype(np.float64) * 2.0**16))) / 2.0**16
+        return to_host(sum_by(tree, n_trees, xp.rint(weights.astype(np.float64) * 2.0**16))) / 2.0**16

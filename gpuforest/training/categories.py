@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..devices import array_module
+from ..devices import array_module, sum_by
 from ..kernels.rules.layout import MISSING, Array, Entries
 from ..kernels.rules.random import CATEGORY_SAMPLE, PROJECTION, derive
 from .plan import Plan
@@ -45,19 +45,14 @@ def rank_levels(
     picked = xp.flatnonzero(draws < np.uint64(_SHARE * 2**64))
     tree, rows = tree[picked], rows[picked]
     scores = _scores(plan, entries.targets[:, picked], tree, keys, ranges)
-
-    def sum_by(groups: Array, n_groups: int) -> tuple[Array, Array]:
-        if len(groups) == 0:
-            return xp.zeros(n_groups), xp.zeros(n_groups)
-        return xp.bincount(groups, scores, n_groups), xp.bincount(groups, minlength=n_groups)
-
-    sums, counts = sum_by(tree, n_trees)
+    sums, counts = sum_by(tree, n_trees, scores), sum_by(tree, n_trees)
     overall, ranks = (sums / xp.maximum(counts, 1))[:, None], []
     for feature in np.flatnonzero(plan.n_levels).tolist():
         width = int(plan.n_levels[feature]) + 2  # the levels, the unseen one, and a place for missing values
         levels = codes[rows, feature]
         groups = tree * width + xp.where(levels == MISSING, width - 1, levels)
-        sums, counts = (total.reshape(n_trees, width)[:, :-1] for total in sum_by(groups, n_trees * width))
+        totals = sum_by(groups, n_trees * width, scores), sum_by(groups, n_trees * width)
+        sums, counts = (total.reshape(n_trees, width)[:, :-1] for total in totals)
         order = xp.argsort((sums - counts * overall) / (counts + _PRIOR_ROWS), axis=1, kind="stable")
         rank = xp.empty(order.shape, np.uint16)
         rank[xp.arange(n_trees)[:, None], order] = xp.arange(width - 1, dtype=np.uint16)

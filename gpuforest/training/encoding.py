@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..devices import Device, array_module, to_host
+from ..devices import Device, array_module, to_host, widen
 from ..kernels.rules.layout import MISSING, Array
 from ..kernels.rules.primitives import LANES
 from ..kernels.rules.random import derive
@@ -20,7 +20,7 @@ from ..tables import Schema, Table
 from .fingerprint import checksum
 
 _MOST_SAMPLED = 60_000  # chance adds a few hundred, and extremes 2,048: this leaves room below 2**16
-_SAMPLED_CELLS = 1 << 22
+_SAMPLED_CELLS = 1 << 21
 
 
 class Encoding(NamedTuple):
@@ -88,6 +88,7 @@ def sketch_chunk(chunk: Array, start: int, used: Array | None, n_used: int, sche
     rows = xp.arange(start, start + len(chunk), dtype=np.uint64)
     values = xp.array(chunk.T, order="C")
     total = checksum(values, start)
+    values = values if xp is np else widen(values)
     if used is not None:
         values, rows = xp.ascontiguousarray(values[:, used]), rows[used]
     if n_used <= size or len(rows) == 0:
@@ -129,27 +130,31 @@ def choose_levels(sketch: Sketch, schema: Schema) -> Encoding:
     return Encoding(levels, xp.concatenate([xp.zeros(1, np.int64), xp.cumsum(counts)]), exact, sketch.checksum)
 
 
-def round_down(values: Array, dtype: np.dtype) -> Array:
+def _round_down(values: Array, dtype: np.dtype) -> Array:
     """The largest numbers of `dtype` that are not above `values`, so that `<=` gives the same answers."""
-    xp = array_module(values)
-    with np.errstate(over="ignore"):
-        rounded = values.astype(dtype, copy=False)
-    return (
-        rounded
-        if rounded is values
-        else xp.where(rounded > values, xp.nextafter(rounded, dtype.type(-np.inf)), rounded)
-    )
+    if dtype == values.dtype:
+        return values
+    rounded = values.astype(dtype)
+    steps = rounded.view(np.int32)
+    steps -= (rounded > values) * np.where(steps < 0, np.int32(-1), np.int32(1))
+    return rounded
 
 
 def borders_of(encoding: Encoding, dtype: np.dtype) -> Array:
-    """The point between each level and the next, as the kernels' `between` has it."""
+    """The point between each level and the next, as the kernels' `between` has it.
+
+    The CPU compares values of `dtype` with borders of that type, and a GPU with float64 ones.
+    """
     xp, levels = array_module(encoding.levels), encoding.levels
+    dtype = dtype if xp is np else np.dtype(np.float64)
     borders = xp.zeros(len(levels) + LANES, dtype)  # vector loads overrun
     for start in range(0, len(levels) - 1, 1 << 20):
         high = levels[start + 1 : start + 1 + (1 << 20)]
         low = levels[start : start + len(high)]
         middle = low * 0.5 + high * 0.5
-        borders[start : start + len(high)] = round_down(xp.where((middle >= low) & (middle < high), middle, low), dtype)
+        borders[start : start + len(high)] = _round_down(
+            xp.where((middle >= low) & (middle < high), middle, low), dtype
+        )
     return borders
 
 
@@ -158,7 +163,7 @@ def decode(encoding: Encoding, codes: Array) -> Array:
     xp = array_module(codes)
     if len(encoding.levels) == 0:
         return xp.full(codes.shape, np.nan)
-    missing = codes == MISSING
+    missing = (codes == MISSING) | (encoding.starts[1:] == encoding.starts[:-1])  # values of zero weight only
     return xp.where(missing, np.nan, encoding.levels[xp.where(missing, 0, encoding.starts[:-1] + codes)])
 
 

@@ -16,8 +16,8 @@ def checksum(columns: Array, start: int) -> int:
     xp = array_module(columns)
     with np.errstate(over="ignore"):
         values = xp.fmin(columns.astype(np.float32, order="C", copy=False), np.float32(np.inf))  # one kind of NaN
-    values += np.float32(0)  # and of zero
     bits = values.view(np.uint32)
+    bits *= xp.abs(values) > np.float32(2.0**-100)  # and of zero: CuPy takes the smallest numbers for it
     bits *= (derive(np.uint64(1), xp.arange(len(bits), dtype=np.uint64)).astype(np.uint32) | np.uint32(1))[:, None]
     rows = derive(np.uint64(2), xp.arange(start, start + bits.shape[1], dtype=np.uint64))
     return int(derive(rows, bits.sum(axis=0, dtype=np.uint32).astype(np.uint64)).sum())

@@ -11,7 +11,7 @@ from scipy import sparse
 from sklearn.exceptions import DataConversionWarning
 from sklearn.utils import compute_class_weight, compute_sample_weight
 
-from ..devices import Device, array_module, to_host
+from ..devices import Device, array_module, to_host, widen
 from ..kernels.rules.layout import Array
 
 
@@ -78,7 +78,7 @@ def number_targets(y: Any, n_rows: int, device: Device) -> Targets:
         except (TypeError, ValueError) as error:
             raise ValueError(f"A regressor needs numbers in y ({error}). For labels use a classifier.") from None
         _refuse_gaps(columns)
-    return Targets(device.xp.ascontiguousarray(device.put(columns), np.float64), [])
+    return Targets(widen(device.put(columns)), [])
 
 
 def _index_labels(labels: Array, device: Device) -> tuple[np.ndarray, Array]:

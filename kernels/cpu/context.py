@@ -43,7 +43,7 @@ class Scratch(NamedTuple):
     left: Any  # int32 (n_sums, n_cuts): sums on the left of each cut
     wide: Any  # int64 (n_sums, n_bins): histograms that overflow an int32
     wide_left: Any  # int64 (n_sums, n_bins)
-    tile: Any  # int32 (TINY_ROWS, LANES): a tiny node's codes, a feature in each lane
+    tile: Any  # int32 (n_rows, LANES): a tiny node's codes, a feature in each lane
     cuts: Any  # int32 (TINY_ROWS, LANES)
     bin_numbers: Any  # int32 (MAX_BINS,): 0, 1, 2...
 
@@ -54,10 +54,10 @@ def stride_for(n_rows: int) -> int:
 
 def make_scratch(work: Work, n_rows: int) -> Scratch:
     """Room for nodes of up to `n_rows` rows."""
-    targets, n_channels, stride = work.entries.targets, work.limits.n_channels, stride_for(n_rows)
+    targets, n_channels, stride = work.entries.targets, int(work.limits.n_channels), stride_for(n_rows)
     labels = targets.dtype == np.int32
     n_cells = n_channels // 2 + 2
-    n_passes = (1 if labels else n_cells - 1) + (work.limits.min_leaf > 1)
+    n_passes = (1 if labels else n_cells - 1) + int(work.limits.min_leaf > 1)
     n_cuts = TINY_ROWS * LANES
     return Scratch(
         stack=np.empty(STACK_JOBS * JOB_FIELDS, np.int64),
@@ -78,7 +78,7 @@ def make_scratch(work: Work, n_rows: int) -> Scratch:
         left=np.empty(2 * n_cells * n_cuts + LANES, np.int32),
         wide=np.zeros(2 * n_cells * MAX_BINS, np.int64),
         wide_left=np.empty(2 * n_cells * MAX_BINS + LANES, np.int64),
-        tile=np.zeros(n_cuts, np.int32),
+        tile=np.zeros(TILE_ROWS * LANES if work.limits.random_cuts else n_cuts, np.int32),
         cuts=np.zeros(n_cuts, np.int32),
         bin_numbers=np.arange(MAX_BINS, dtype=np.int32),
     )

@@ -1,8 +1,10 @@
 """Grow nodes depth-first."""
 
+import numpy as np
+
 from ..compiler import cpu_kernel, cpu_step
 from ..rules.bins import TINY_ROWS
-from ..rules.gain import impurity_decrease
+from ..rules.gain import TILE_ROWS, impurity_decrease
 from ..rules.layout import Array, Number, Work
 from ..rules.nodes import (
     Node,
@@ -15,6 +17,7 @@ from ..rules.nodes import (
     store_children,
     store_node,
 )
+from ..rules.primitives import has_dtype
 from .candidates import gather, gather_stride
 from .context import Context, Scratch, open_context
 from .histogram import search_histograms
@@ -27,7 +30,8 @@ from .weigh import Weighing, weigh
 @cpu_step
 def _search(c: Context, node: Node, weighing: Weighing) -> tuple[Split, Number]:
     """The best split, and the slot of `gathered` that holds its codes, or -1."""
-    if weighing.n_rows <= TINY_ROWS:
+    few_cuts = c.limits.random_cuts and not has_dtype(c.targets, np.int32)  # many classes need sorted rows
+    if weighing.n_rows <= (TILE_ROWS if few_cuts else TINY_ROWS):
         return search_tiny(c, node, weighing), -1
     return search_histograms(c, node, weighing)
 

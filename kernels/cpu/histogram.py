@@ -13,6 +13,7 @@ from ..rules.bins import (
     crowd_weight,
     cut_code,
     first_bins,
+    last_code,
     varies,
     widen_range,
     zoom,
@@ -25,7 +26,20 @@ from ..rules.random import priority
 from .candidates import gather, gather_stride, note_constant, pick_features, start_walk
 from .context import COPIED_CELLS, Context
 from .score import Best, Cuts, no_best, score_cuts
-from .simd import at, count_set, first_set, lane, lane_numbers, largest, load, running_sum, smallest, spread, store
+from .simd import (
+    at,
+    count_set,
+    first_set,
+    lane,
+    lane_numbers,
+    largest,
+    load,
+    running_sum,
+    smallest,
+    spread,
+    store,
+    total,
+)
 from .weigh import Weighing
 
 
@@ -72,6 +86,23 @@ def _count_tile(c: Context, weighing: Weighing, codes: Any, bins: Bins, shape: S
             store(s.indices, i, index)
         for cell in range(1 if labels else shape.n_cells):
             _add_rows(at(s.cells, cell * width), s.indices, at(s.addends, (cell + extra) * c.stride + first), n_rows)
+
+
+@cpu_step
+def _count_two_bins(c: Context, weighing: Weighing, codes: Any, bins: Bins, shape: Shape, first: Number) -> None:
+    """Where there is one cut, vectors add faster than a histogram: the rows below it, those above, and the missing."""
+    n_rows, cut = min(weighing.n_rows - first, TILE_ROWS), last_code(bins, FIRST_BIN)
+    for cell in range(shape.n_cells):
+        below = present = every = spread(0)
+        for i in range(first, first + n_rows, LANES):
+            code = i32(load(codes, i))
+            addends = where(lane_numbers() < first + n_rows - i, load(c.scratch.addends, cell * c.stride + i), 0)
+            below, every = where(code <= cut, below + addends, below), every + addends
+            present = where(code < MISSING, present + addends, present)
+        cells = at(c.scratch.cells, cell * shape.width)
+        cells[0] += total(every - present)
+        cells[FIRST_BIN] += total(below)
+        cells[FIRST_BIN + 1] += total(present - below)
 
 
 @cpu_step
@@ -164,12 +195,17 @@ def _scan(
 
 @cpu_step
 def _try_bins(
-    c: Context, weighing: Weighing, codes: Any, bins: Bins, has_missing: Number, feature: Number
+    c: Context, weighing: Weighing, codes: Any, bins: Bins, has_missing: Number, feature: Number, one_cut: Number
 ) -> tuple[Best, Number]:
     """The best cut between these bins in each lane, and the bin to zoom into, if any."""
     shape, wide = _shape_for(weighing, bins), weighing.n_rows * weighing.largest_addend >= 2**31
+    one_cut &= not has_dtype(c.targets, np.int32)
+    shape = Shape(1, shape.n_cells, shape.width) if one_cut else shape
     for first in range(0, weighing.n_rows, TILE_ROWS):
-        _count_tile(c, weighing, codes, bins, shape, first)
+        if one_cut:
+            _count_two_bins(c, weighing, codes, bins, shape, first)
+        else:
+            _count_tile(c, weighing, codes, bins, shape, first)
         if wide:
             _empty_cells(c, shape)
     if wide:
@@ -210,8 +246,9 @@ def search_histograms(c: Context, node: Node, weighing: Weighing) -> tuple[Split
             n_found += 1
             start, crowded = c.source.level_starts[feature], 1
             bins = first_bins(c.limits, c.source.levels, start, node, feature, low, high)
+            one_cut = bins.count <= 2  # such bins never zoom
             while crowded:
-                best, crowded = _try_bins(c, weighing, codes, bins, has_missing, feature)
+                best, crowded = _try_bins(c, weighing, codes, bins, has_missing, feature, one_cut)
                 split = _keep_better(split, best, bins, feature, priority(node.key, feature))
                 if crowded:
                     bins = zoom(bins, crowded, n_rows)

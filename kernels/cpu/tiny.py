@@ -1,5 +1,7 @@
 """The best split of a tiny node: compare every row with every cut.
 
+Extra-trees have few cuts, so they come here with larger nodes too.
+
 Lanes hold features. Where few are candidates they repeat, and each group of lanes tries another row's codes as cuts.
 
 tile[i]    a b c . | a b c . | a b c . | a b c .       row i's codes of features a, b and c
@@ -11,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..compiler import cpu_step
-from ..rules.bins import random_cut, widen_range
+from ..rules.bins import TINY_ROWS, cut_fraction, first_guess, random_cut, tiny_random_cut, widen_range
 from ..rules.layout import MISSING, Number
 from ..rules.nodes import MISSING_LEFT, Node, Split, beats, no_split
 from ..rules.primitives import LANES, has_dtype, i32, i64, where
@@ -85,7 +87,7 @@ def _varies(c: Context, node: Node, feature: Number) -> Number:
 def _pick_varying(c: Context, node: Node, walk: Walk, n_found: Number) -> tuple[Walk, Number]:
     """Fill `picked` with the next candidates, and say how many there are."""
     picked, n_picked = c.scratch.picked, 0
-    if c.source.n_features <= SHORT_ROW:
+    if c.source.n_features <= SHORT_ROW and node.end - node.start <= TINY_ROWS:
         note_all_constants(c, node)
         return pick_features(c, node, walk, n_found, 0, LANES)
     while True:
@@ -124,32 +126,38 @@ def _rank_tile(c: Context, n_rows: Number, tile: Tile) -> None:
 
 
 @cpu_step
-def _lay_all_cuts(c: Context, n_rows: Number, shift: Number) -> Number:
-    """Returns the number of vectors of cuts."""
-    s, groups, cuts = c.scratch, lane_numbers() >> shift, spread(i32(MISSING))
+def _lay_all_cuts(c: Context, n_rows: Number, shift: Number) -> tuple[Number, Number]:
+    """Returns the number of vectors of cuts, and the highest code of each lane."""
+    s, groups, cuts, top = c.scratch, lane_numbers() >> shift, spread(i32(MISSING)), spread(i32(0))
     for i in range(n_rows):  # spare groups of the last vector repeat earlier cuts
-        cuts = where(groups == (i & ((LANES >> shift) - 1)), load(s.tile, i * LANES), cuts)
+        codes = load(s.tile, i * LANES)
+        cuts, top = where(groups == (i & ((LANES >> shift) - 1)), codes, cuts), max(top, codes)
         store(s.cuts, (i << shift) & -LANES, cuts)
-    return ((n_rows << shift) + LANES - 1) >> 4
+    return ((n_rows << shift) + LANES - 1) >> 4, top
 
 
 @cpu_step
-def _lay_random_cuts(c: Context, node: Node, n_features: Number) -> None:
-    """A random cut for each feature, and then the one that leaves missing values alone."""
-    s, source, low, high = c.scratch, c.source, spread(i32(MISSING)), spread(i32(-1))
+def _lay_random_cuts(c: Context, node: Node, tile: Tile) -> Number:
+    """A random cut for each feature, then the one that leaves missing values alone. Returns the highest codes."""
+    s, source, n_features = c.scratch, c.source, tile.n_features
+    low, high, top = spread(i32(MISSING)), spread(i32(-1)), spread(i32(0))
     for i in range(node.end - node.start):
-        low, high = widen_range(low, high, load(s.tile, i * LANES))
-    store(s.cuts, 0, low)
+        codes = load(s.tile, i * LANES)
+        low, high = widen_range(low, high, codes)
+        top = max(top, codes)
     store(s.cuts, LANES, where(high < 0, low, high))
-    if node.end - node.start == 2:  # every cut gives the same children
-        return
+    if node.end - node.start <= TINY_ROWS:
+        store(s.cuts, 0, tiny_random_cut(low, high, node.key, tile.features))
+        return top
+    store(s.cuts, 0, low)
     for slot in range(n_features):
-        levels = at(source.levels, source.level_starts[s.picked[slot]])
-        prefetch(levels, s.cuts[slot])
-        prefetch(levels, s.cuts[LANES + slot])
+        feature, least, most = s.picked[slot], s.cuts[slot], s.cuts[LANES + slot]
+        for code in (i64(least), i64(most), first_guess(least, most, cut_fraction(node.key, feature))):
+            prefetch(source.levels, source.level_starts[feature] + code)
     for slot in range(n_features):
         feature, start = s.picked[slot], source.level_starts[s.picked[slot]]
         s.cuts[slot] = random_cut(source.levels, start, s.cuts[slot], s.cuts[LANES + slot], node.key, feature)
+    return top
 
 
 @cpu_step
@@ -187,14 +195,14 @@ def _sum_left(c: Context, weighing: Weighing, count: Number) -> None:
 
 @cpu_step
 def _try_tile(c: Context, node: Node, weighing: Weighing, tile: Tile, split: Split) -> Split:
-    s, best, top, directions = c.scratch, no_best(), spread(i32(0)), spread(i32(0))
+    s, best, directions = c.scratch, no_best(), spread(i32(0))
     slots = lane_numbers() & ((1 << tile.shift) - 1)
-    for i in range(weighing.n_rows):
-        top = max(top, load(s.tile, i * LANES))
-    has_missing = count_set((top == MISSING) & (slots < tile.n_features)) > 0
     if c.limits.random_cuts:
-        _lay_random_cuts(c, node, tile.n_features)
-    count = LANES * (1 + has_missing if c.limits.random_cuts else _lay_all_cuts(c, weighing.n_rows, tile.shift))
+        n_cuts, top = 1, _lay_random_cuts(c, node, tile)
+    else:
+        n_cuts, top = _lay_all_cuts(c, weighing.n_rows, tile.shift)
+    has_missing = count_set((top == MISSING) & (slots < tile.n_features)) > 0
+    count = LANES * (n_cuts + (c.limits.random_cuts & has_missing))
     for slot in range(tile.n_features * c.limits.monotonic):
         directions = where(slots == slot, c.source.directions[s.picked[slot]], directions)
     for side in range(1 + has_missing):

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import cuda
 
-from ..rules.bins import random_cut, widen_range
+from ..rules.bins import tiny_random_cut, widen_range
 from ..rules.gain import Sides, Sums, scoring, sides
 from ..rules.layout import MISSING, Array, Number, Work
 from ..rules.nodes import MISSING_LEFT, Node, Split, beats, cut_beats, goes_left, no_split, wants_candidate
@@ -65,13 +65,11 @@ _score = cuda_step(scoring(_sides_of))
 
 
 @cuda_step
-def _extra_cut(work: Work, node: Node, feature: Number, code: Number, width: Number) -> Number:
+def _extra_cut(node: Node, feature: Number, code: Number, width: Number) -> Number:
     """A group's first lane tries the random cut; the others try missing values alone."""
     low, high = widen_range(i32(MISSING), i32(-1), code)
     low, high = lanes_min(low, width), lanes_max(high, width)
-    if lane() & (width - 1) or high < 0:
-        return max(high, i32(0))
-    return random_cut(work.features.levels, work.features.starts[feature], low, high, node.key, i32(feature))
+    return max(high, i32(0)) if lane() & (width - 1) else tiny_random_cut(low, high, node.key, feature)
 
 
 @cuda_step
@@ -116,7 +114,7 @@ def search_tiny(work: Work, addends: Array, totals: Array, node: Node, sums: Sum
         wanted = varying & wants_candidate(limits, n_found + count_before(leaders, leader), step + group)
         step, n_found = i32(step + (WARP >> shift)), i32(n_found + count(leaders))
         if leaders != 0:
-            cut = _extra_cut(work, node, column.feature, code, width) if limits.random_cuts else code
+            cut = _extra_cut(node, feature, code, width) if limits.random_cuts else code
             for side in range(1 + (ballot(code == MISSING) != 0)):
                 trial = pair, code, i32(cut + side * MISSING_LEFT)
                 best = _try_cut(work, node, sums, trial, feature if wanted else i32(-1), best)

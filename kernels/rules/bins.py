@@ -14,7 +14,7 @@ from ..compiler import rule
 from .layout import MISSING, Array, Features, Limits, Number
 from .nodes import MISSING_LEFT, Node
 from .primitives import i32, i64, mul, where
-from .random import uniform
+from .random import priority, uniform
 
 TINY_ROWS = 32  # nodes up to this size try every code, with no histogram
 FIRST_BIN = 2
@@ -97,12 +97,18 @@ def between(low: Number, high: Number, fraction: Number) -> Number:
 
 
 @rule
+def first_guess(low: Number, high: Number, fraction: Number) -> Number:
+    """Near enough at once, where levels are evenly spread."""
+    return low + i64(mul(fraction, high - low))
+
+
+@rule
 def code_near(levels: Array, start: Number, low: Number, high: Number, fraction: Number) -> Number:
     """A code in [low, high) after which lies about `fraction` of the way from one's value to the other's."""
     least, most = levels[start + low], levels[start + high]
     point, slack = between(least, most, fraction), mul(most, 1 / 32) - mul(least, 1 / 32)
     first, last = i64(low), i64(high - 1)
-    code = first + i64(mul(fraction, high - low))  # near enough at once where levels are evenly spread
+    code = first_guess(low, high, fraction)
     while first < last:
         if levels[start + code] - slack > point:
             last = code - 1
@@ -115,11 +121,23 @@ def code_near(levels: Array, start: Number, low: Number, high: Number, fraction:
 
 
 @rule
+def cut_fraction(key: Number, feature: Number) -> Number:
+    return uniform(key, feature + 2)  # counters 0 and 1 of a node's key belong to its children
+
+
+@rule
 def random_cut(levels: Array, start: Number, low: Number, high: Number, key: Number, feature: Number) -> Number:
-    """The one cut that an extra-tree tries. Counters 0 and 1 of a node's key belong to its children."""
+    """The one cut that an extra-tree tries."""
     if low >= high:
         return i32(low)
-    return i32(code_near(levels, start, low, high, uniform(key, feature + 2)))
+    return i32(code_near(levels, start, low, high, cut_fraction(key, feature)))
+
+
+@rule
+def tiny_random_cut(low: Number, high: Number, key: Number, feature: Number) -> Number:
+    """The same in a tiny node, but drawn between codes, which needs no look at the levels."""
+    fraction = (priority(key << np.uint64(16), feature) >> 17) & 0x7FFF
+    return i32(low + (i32(max(i32(high - low), i32(0)) * fraction) >> 15))
 
 
 @rule

@@ -65,7 +65,8 @@ def weight_units(weight: Number, scale: Scale) -> Number:
 @rule
 def target_units(target: Number, origin: Number, units: Number, scale: Scale) -> Number:
     """What a row whose weight is `units` adds to a channel. `origin` is the node's lowest target."""
-    return i32(mul(f32(mul(target - origin, scale.target)), f32(units)) + _HALF)
+    amount = i32(mul(f32(mul(target - origin, scale.target)), f32(units)) + _HALF)
+    return where(target > origin, max(amount, i32(1)), amount)  # to Poisson, a small count is not a 0
 
 
 @rule
