@@ -122,3 +122,14 @@ def test_verbose_draws_a_bar(capsys):
     RandomForestRegressor(7, verbose=1).fit(*awkward_table(100))
     printed = capsys.readouterr()
     assert "7/7" in printed.err and not printed.out
+
+
+@pytest.mark.parametrize("forest", [RandomForestClassifier, RandomForestRegressor])
+def test_a_file_is_scored_as_its_frame_is(rng, tmp_path, forest):
+    frame = pd.DataFrame({"x": rng.normal(size=200), "y": rng.integers(0, 3, 200), "w": rng.integers(1, 9, 200)})
+    frame.to_parquet(path := tmp_path / "rows.parquet")
+    model = forest(30, max_depth=2).fit(path, "y", "w")
+    assert model.score(path, "y", "w") == model.score(frame, frame["y"], frame["w"]) != model.score(path, "y")
+    by_name = model.oob_permutation_importance(path, "y", sample_weight="w")
+    by_value = model.oob_permutation_importance(frame, frame["y"], sample_weight=frame["w"])
+    assert_array_equal(by_name.importances, by_value.importances)

@@ -85,7 +85,9 @@ class CpuDevice(Device):
         return host_free_bytes()
 
     def trees_at_once(self, n_trees: int, n_entries: int, targets: Array, limits: Limits) -> int:
-        return max(min(_BATCH_ENTRIES // n_entries, math.ceil(n_trees / (2 * self.n_workers)), 256), 1)
+        """Batches shrink towards the end, so that the threads finish together."""
+        share = max(math.ceil(n_trees / (2 * self.n_workers)), _BATCH_ENTRIES // 8 // n_entries)
+        return max(min(_BATCH_ENTRIES // n_entries, share, 256), 1)
 
     def encode(self, X: Array, borders: Array, starts: Array) -> Array:
         codes = np.empty(X.shape[::-1], np.uint16)

@@ -108,10 +108,20 @@ class BaseForest(ExportMixin, InsightMixin, MultiOutputMixin, Parameters):
             X, y, sample_weight = data.table, data.y, data.sample_weight
         if not warm:
             return training_table(X, self.categorical_features), y, sample_weight
-        table = prediction_table(X, self.schema_, type(self).__name__)
-        if table.schema != self.schema_:
-            raise ValueError("warm_start needs files with the same columns and levels as before. Pass a data frame.")
-        return table, y, sample_weight
+        return prediction_table(X, self.schema_, type(self).__name__), y, sample_weight
+
+    def _labelled(self, X: Any, y: Any, sample_weight: Any) -> tuple[Any, Any, Any]:
+        """The arguments as they are; or, if X is a path, its labelled rows and the columns that the others name."""
+        self._check_fitted()
+        if not isinstance(X, (str, os.PathLike)):
+            return X, y, sample_weight
+        from ..files import evaluation_data
+
+        if not isinstance(y, str):
+            raise ValueError("With a file, y must be the name of one column.")
+        classes, is_named = self._classes[0].tolist() if self._classes else (), isinstance(sample_weight, str)
+        data = evaluation_data(X, self.schema_, y, weight=sample_weight if is_named else None, classes=classes)
+        return data.table, data.y, data.sample_weight if is_named else sample_weight
 
     def _plan(
         self, schema: Schema, n_rows: int, y: Any, weights: Any, seed: int, known: Any, device: Device

@@ -114,6 +114,7 @@ class ForestClassifier(ClassifierMixin, BaseForest):
         """The share of rows predicted right, in every output."""
         from sklearn.metrics import accuracy_score
 
+        X, y, sample_weight = self._labelled(X, y, sample_weight)
         truth, guess = np.asarray(to_host(y)), to_host(self.predict(X))
         if self.n_outputs_ > 1 and truth.shape == guess.shape:
             truth, guess = (truth == guess).all(axis=1), np.ones(len(truth), bool)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from typing import Any
 
 import numpy as np
@@ -76,6 +75,7 @@ class InsightMixin:
         `importances_mean`, `importances_std` and `importances`, which here has a column for each tree. The unit is
         accuracy or R². Without a `random_state`, the mixing follows from the model's own seed.
         """
+        X, y, sample_weight = self._labelled(X, y, sample_weight)
         data, device = self._training_data(X, y)
         seed = data.draws[0].seed ^ 1 if random_state is None else check_random_state(random_state).randint(2**31)
         weights = check_weights(sample_weight, data.table.n_rows)
@@ -94,12 +94,7 @@ class InsightMixin:
         self._check_fitted()
         if not all(draws.sampling.n_draws for draws in self._draws):
             raise ValueError("Without a bootstrap no row is out of bag. Fit with bootstrap=True.")
-        if isinstance(X, (str, os.PathLike)):
-            from ..files import evaluation_data
-
-            if not isinstance(y, str):
-                raise ValueError("With a file, y must be the name of one column.")
-            X, y, *_ = evaluation_data(X, self.schema_, y, classes=self._classes[0].tolist() if self._classes else ())
+        X, y, _ = self._labelled(X, y, None)
         table, device = self._prediction_input(X)
         if sizes := {draws.sampling.n_rows for draws in self._draws} - {table.n_rows}:
             raise ValueError(_NOT_TRAINING_DATA.format(f": X has {table.n_rows:,} rows, not {sizes.pop():,}"))

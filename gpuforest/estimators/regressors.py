@@ -96,6 +96,7 @@ class ForestRegressor(RegressorMixin, BaseForest):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The coefficient of determination, R²."""
+        X, y, sample_weight = self._labelled(X, y, sample_weight)
         return _r2_score(to_host(y), to_host(self.predict(X)), sample_weight=to_host(sample_weight))
 
 

@@ -139,5 +139,5 @@ def send_in_step(forest: Voters, X: Array, keys: Array, s: Scratch, drawn: Array
                 _descend(s, at(keys, (first - start) * width), width, n_rows)
                 for i in range(n_rows):
                     place = at(s.ends, 0)[rows[i]]
-                    link, row = i32(at(s.packed, 0)[place]), np.uint64(first + rows[i])
-                    _report(forest, tree, place >> 1, link, row, sums, leaves)
+                    link = i32(at(s.packed, 0)[place])
+                    _report(forest, tree, place >> 1, link, np.uint64(first + rows[i]), sums, leaves)
