@@ -7,7 +7,7 @@ import sys
 
 import pandas as pd
 import pytest
-from large_helpers import assert_same_forest, make_table
+from problems import assert_same_forest, make_table
 from sklearn.base import clone
 from typer.testing import CliRunner
 

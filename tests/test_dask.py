@@ -14,7 +14,7 @@ import pandas as pd
 import psutil
 import pytest
 from distributed import Client, LocalCluster
-from large_helpers import assert_same_forest, make_table
+from problems import assert_same_forest, make_table
 from typer.testing import CliRunner
 
 import gpuforest

@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
-from large_helpers import assert_same_forest, make_table
+from problems import assert_same_forest, make_table
 from sklearn.base import clone
 
 from gpuforest import ExtraTreesRegressor, RandomForestClassifier, RandomForestRegressor

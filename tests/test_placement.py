@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import psutil
 import pytest
-from large_helpers import assert_same_forest, make_table
+from problems import assert_same_forest, make_table
 from sklearn.base import clone
 
 from gpuforest import ExtraTreesClassifier, RandomForestClassifier, RandomForestRegressor

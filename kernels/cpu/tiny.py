@@ -18,15 +18,7 @@ from ..rules.layout import MISSING, Number
 from ..rules.nodes import MISSING_LEFT, Node, Split, beats, no_split
 from ..rules.primitives import LANES, has_dtype, i32, i64, where
 from ..rules.random import priority
-from .candidates import (
-    SHORT_ROW,
-    Walk,
-    note_all_constants,
-    note_constant,
-    pick_features,
-    ranked,
-    start_walk,
-)
+from .candidates import SHORT_ROW, Walk, note_all_constants, note_constant, pick_features, ranked, start_walk
 from .context import Context
 from .score import Cuts, no_best, score_cuts
 from .simd import (

@@ -1,0 +1,133 @@
+"""Count a node's rows into the bins of one feature, and sum those from the left."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..compiler import cpu_step
+from ..rules.bins import FIRST_BIN, Bins, bin_of, last_code
+from ..rules.gain import TILE_ROWS
+from ..rules.layout import MISSING, Number
+from ..rules.primitives import LANES, has_dtype, i32, where
+from .context import COPIED_CELLS, Context
+from .simd import at, lane, lane_numbers, load, running_sum, spread, store, total
+from .weigh import Weighing
+
+
+class Shape(NamedTuple):
+    """Of the cells: (n_copies, n_cells, width). Rows take the copies in turn, since additions to one cell queue."""
+
+    n_copies: Any
+    n_cells: Any
+    width: Any
+
+
+@cpu_step
+def _shape_for(weighing: Weighing, bins: Bins) -> Shape:
+    width, n_cells = (bins.count + FIRST_BIN + LANES) & -LANES, weighing.n_cells + weighing.counts_rows
+    room = min(weighing.n_rows, COPIED_CELLS)
+    return Shape(where(8 * n_cells * width <= room, 8, where(2 * n_cells * width <= room, 4, 1)), n_cells, width)
+
+
+@cpu_step
+def _add_rows(cells: Any, indices: Any, addends: Any, n_rows: Number) -> None:
+    for i in range(n_rows):
+        cells[indices[i]] += addends[i]
+
+
+@cpu_step
+def _count_tile(c: Context, weighing: Weighing, codes: Any, bins: Bins, shape: Shape, first: Number) -> None:
+    s, labels, n_rows = c.scratch, has_dtype(c.targets, np.int32), min(weighing.n_rows - first, TILE_ROWS)
+    copies, width = (lane_numbers() & (shape.n_copies - 1)) * (shape.n_cells * shape.width), shape.width
+    for extra in range(1 + (labels & weighing.counts_rows)):
+        for i in range(0, n_rows, LANES):
+            index = bin_of(bins, i32(load(codes, first + i))) + copies
+            if labels:
+                index += width * (spread(i32(weighing.n_cells)) if extra else load(s.row_cells, first + i))
+            store(s.indices, i, index)
+        for cell in range(1 if labels else shape.n_cells):
+            _add_rows(at(s.cells, cell * width), s.indices, at(s.addends, (cell + extra) * c.stride + first), n_rows)
+
+
+@cpu_step
+def _count_two_bins(c: Context, weighing: Weighing, codes: Any, bins: Bins, shape: Shape, first: Number) -> None:
+    """Where there is one cut, vectors add faster than a histogram: the rows below it, those above, and the missing."""
+    n_rows, cut = min(weighing.n_rows - first, TILE_ROWS), last_code(bins, FIRST_BIN)
+    for cell in range(shape.n_cells):
+        below = present = every = spread(0)
+        for i in range(first, first + n_rows, LANES):
+            code = i32(load(codes, i))
+            addends = where(lane_numbers() < first + n_rows - i, load(c.scratch.addends, cell * c.stride + i), 0)
+            below, every = where(code <= cut, below + addends, below), every + addends
+            present = where(code < MISSING, present + addends, present)
+        cells = at(c.scratch.cells, cell * shape.width)
+        cells[0] += total(every - present)
+        cells[FIRST_BIN] += total(below)
+        cells[FIRST_BIN + 1] += total(present - below)
+
+
+@cpu_step
+def _take_cells(cells: Any, shape: Shape, index: Number) -> Number:
+    """The sum of the copies of LANES cells, which are cleared."""
+    pairs = load(cells, index)
+    store(cells, index, 0)
+    for copy in range(1, shape.n_copies):
+        pairs += load(cells, index + copy * shape.n_cells * shape.width)
+        store(cells, index + copy * shape.n_cells * shape.width, 0)
+    return pairs
+
+
+@cpu_step
+def _empty_cells(c: Context, shape: Shape) -> None:
+    """Move the cells' halves to the wide histograms, before they overflow."""
+    s, width = c.scratch, shape.width
+    for cell in range(shape.n_cells):
+        for i in range(0, width, LANES):
+            pairs, lower = _take_cells(s.cells, shape, cell * width + i), 2 * cell * width + i
+            store(s.wide, lower, load(s.wide, lower) + (pairs & 0xFFFFFFFF))
+            store(s.wide, lower + width, load(s.wide, lower + width) + (pairs >> 32))
+
+
+@cpu_step
+def _accumulate(c: Context, shape: Shape) -> None:
+    """Turn the cells into sums up to each bin."""
+    s, width = c.scratch, shape.width
+    for cell in range(shape.n_cells):
+        carry = spread(0)
+        for i in range(0, width, LANES):
+            pairs = running_sum(_take_cells(s.cells, shape, cell * width + i))
+            store(s.left, 2 * cell * width + i, pairs + carry)
+            store(s.left, (2 * cell + 1) * width + i, (pairs + carry) >> 32)
+            carry += lane(pairs, LANES - 1)
+
+
+@cpu_step
+def _accumulate_wide(c: Context, n_cells: Number, width: Number) -> None:
+    s = c.scratch
+    for start in range(0, 2 * n_cells * width, width):
+        carry = spread(0)
+        for i in range(start, start + width, LANES):
+            sums = running_sum(load(s.wide, i))
+            store(s.wide, i, 0)
+            store(s.wide_left, i, sums + carry)
+            carry += lane(sums, LANES - 1)
+
+
+@cpu_step
+def count_bins(c: Context, weighing: Weighing, codes: Any, bins: Bins, one_cut: Number) -> tuple[Number, Number]:
+    """Returns the width of the sums, and whether they are in `wide_left` rather than `left`."""
+    shape, wide = _shape_for(weighing, bins), weighing.n_rows * weighing.largest_addend >= 2**31
+    one_cut &= not has_dtype(c.targets, np.int32)
+    shape = Shape(1, shape.n_cells, shape.width) if one_cut else shape
+    for first in range(0, weighing.n_rows, TILE_ROWS):
+        if one_cut:
+            _count_two_bins(c, weighing, codes, bins, shape, first)
+        else:
+            _count_tile(c, weighing, codes, bins, shape, first)
+        if wide:
+            _empty_cells(c, shape)
+    if wide:
+        _accumulate_wide(c, shape.n_cells, shape.width)
+    else:
+        _accumulate(c, shape)
+    return shape.width, wide
