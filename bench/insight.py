@@ -49,7 +49,8 @@ def forest(module: Any, options: argparse.Namespace, **parameters: Any) -> Any:
 def shap_values(X: np.ndarray, y: np.ndarray, options: argparse.Namespace) -> None:
     import shap
 
-    forest(gpuforest, options).fit(X[:50], y[:50]).shap_values(X[:1])  # compiles the kernels
+    for n_rows in (1, 64):  # compiles the kernels
+        forest(gpuforest, options).fit(X[:50], y[:50]).shap_values(X[:n_rows])
     model = forest(gpuforest, options).fit(X, y)
     explainer = shap.TreeExplainer(model.to_sklearn())
     print(f"the first call, for one row: {timed(model.shap_values, X[:1])[1]:.3f} s")
