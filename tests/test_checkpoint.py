@@ -105,6 +105,7 @@ def test_other_files_are_left_alone(tmp_path):
 KILLED_AT_THE_THIRD_SAVE = """
 import itertools, os, signal
 from gpuforest.cli import main
+from gpuforest.devices.cpu import CpuDevice
 from gpuforest.training import checkpoint
 checkpoint.SAVE_SECONDS, replace, renames = 0, os.replace, itertools.count()
 def doomed(draft, path):
@@ -112,6 +113,7 @@ def doomed(draft, path):
         os.kill(os.getpid(), signal.SIGKILL)
     replace(draft, path)
 os.replace = doomed
+CpuDevice.trees_at_once = lambda *args: 2
 main()
 """
 

@@ -8,7 +8,7 @@ import math
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
 
 import joblib
@@ -52,6 +52,13 @@ def host_free_bytes() -> int:
     return min(available, limit - used)
 
 
+def _result(future: Future[Result]) -> Result:
+    """Waits in short spells: an endless wait can miss Ctrl-C."""
+    while not future.done():
+        wait([future], 0.1)
+    return future.result()
+
+
 class CpuDevice(Device):
     name, xp, chunk_cells = "cpu", np, 1 << 20
 
@@ -72,9 +79,9 @@ class CpuDevice(Device):
             for item in items:
                 running.append(pool.submit(function, item))
                 if len(running) > 2 * self.n_workers:
-                    yield running.popleft().result()
+                    yield _result(running.popleft())
             while running:
-                yield running.popleft().result()
+                yield _result(running.popleft())
         except BaseException:
             self._stop[0] = True
             raise

@@ -112,11 +112,11 @@ class BaseForest(ExportMixin, InsightMixin, MultiOutputMixin, Parameters):
 
     def _labelled(self, X: Any, y: Any, sample_weight: Any) -> tuple[Any, Any, Any]:
         """The arguments as they are; or, if X is a path, its labelled rows and the columns that the others name."""
-        self._check_fitted()
         if not isinstance(X, (str, os.PathLike)):
             return X, y, sample_weight
         from ..files import evaluation_data
 
+        self._check_fitted()
         if not isinstance(y, str):
             raise ValueError("With a file, y must be the name of one column.")
         classes, is_named = self._classes[0].tolist() if self._classes else (), isinstance(sample_weight, str)
