@@ -118,3 +118,9 @@ def test_a_later_batch_may_lack_a_class_but_not_bring_one():
     assert_array_equal(model.predict([[0], [1], [2]]), [0, 1, 2])
     with pytest.raises(ValueError, match="cannot add the class 3"):
         model.set_params(n_estimators=30).fit(y[:, None], y + 1)
+
+
+@pytest.mark.parametrize("weights", [[1e-20, 1], [1, 1e-20]])
+def test_importances_survive_a_child_of_next_to_no_weight(weights):
+    model = RandomForestClassifier(1, bootstrap=False, criterion="entropy").fit([[0, 0], [0, 1]], [0, 1], weights)
+    assert_array_equal(model.feature_importances_, [0, 1])

@@ -13,7 +13,7 @@ from .command import Report
 from .display import note, table, working
 from .flags import DeviceFlags
 
-_ROWS = {"cpu": 100_000, "cuda": 2_000_000}
+_ROWS = {"cpu": 500_000, "cuda": 2_000_000}
 
 
 def generated_table(n_rows: int, n_features: int = 28, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
@@ -45,7 +45,7 @@ def _trial(name: str, X: np.ndarray, y: np.ndarray, model: Any) -> dict[str, Any
 def demo(
     hardware: DeviceFlags,
     rows: Annotated[
-        int | None, typer.Option(min=10, help="Generated rows. Default: 100,000 on a CPU, 2,000,000 on a GPU.")
+        int | None, typer.Option(min=10, help="Generated rows. Default: 500,000 on a CPU, 2,000,000 on a GPU.")
     ] = None,
     n_estimators: Annotated[int, typer.Option(min=1, help="Trees in each forest.")] = 100,
 ) -> Report:
@@ -59,7 +59,8 @@ def demo(
     note("The first run compiles the kernels; later runs load them from a cache.")
     start = time.perf_counter()
     with working("Preparing the kernels"):
-        _trial("warm-up", *generated_table(5000), model)
+        for small in (digits, generated_table(5000)):  # many classes and two have kernels of their own
+            _trial("warm-up", *small, model)
     warm_up = time.perf_counter() - start
 
     model.set_params(n_estimators=n_estimators)

@@ -47,7 +47,8 @@ def split_decreases(nodes: Nodes, weights: Array, values: Array, criterion: int,
         top -= 1
         for column in range(values.shape[1]):
             left, right = means[top, column], means[top - 1, column]
-            mean = means[top - 1, column] = left + (right - left) * (weights[node + link] / weights[node])
+            mean = left if left == right else (left * weights[node + 1] + right * weights[node + link]) / weights[node]
+            means[top - 1, column] = mean
             decreases[node] += weights[node + 1] * _distance(criterion, left, mean)
             decreases[node] += weights[node + link] * _distance(criterion, right, mean)
     return decreases
