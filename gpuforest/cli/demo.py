@@ -59,8 +59,8 @@ def demo(
     note("The first run compiles the kernels; later runs load them from a cache.")
     start = time.perf_counter()
     with working("Preparing the kernels"):
-        for small in (digits, generated_table(5000)):  # many classes and two have kernels of their own
-            _trial("warm-up", *small, model)
+        for X, y in (digits, generated_table(5000)):  # many classes and two have kernels of their own
+            _trial("warm-up", X, y, model)
     warm_up = time.perf_counter() - start
 
     model.set_params(n_estimators=n_estimators)
