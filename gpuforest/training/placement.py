@@ -15,6 +15,7 @@ import numpy as np
 from ..devices import Device, to_host
 from ..devices.base import Result
 from ..devices.cpu import CpuDevice, host_free_bytes
+from ..kernels.cpu.context import DENSE_ONE_IN
 from ..kernels.rules.primitives import LANES
 from ..tables import Table
 from . import memory
@@ -22,7 +23,6 @@ from .encoding import Coded, Encoding, choose_levels, empty_coded, fill_codes, s
 from .plan import Plan
 
 MAPPED_BYTES = 1 << 30  # more codes than this are not worth memory if each tree reads few of them
-_FEW_ROWS = 1 / 12  # nodes with a smaller share of the rows never read `Coded.columns`
 _TARGET_BYTES = 32  # for each row, while a device prepares y
 
 
@@ -84,7 +84,8 @@ def is_mapped(codes: np.ndarray) -> bool:
 
 
 def _draws_few_rows(plan: Plan) -> bool:
-    return plan.entries_per_tree < _FEW_ROWS * plan.sampling.n_rows
+    """So few that no node reads `Coded.columns`."""
+    return DENSE_ONE_IN * plan.entries_per_tree < plan.sampling.n_rows
 
 
 def _spare_bytes(plan: Plan) -> int:

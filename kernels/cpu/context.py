@@ -18,7 +18,7 @@ from .simd import at, pointers
 
 GATHER_CODES = 1 << 20  # room for several features' codes, so that one visit to a row serves them all
 COPIED_CELLS = 1024  # copies of a histogram take up to twice as many cells
-_DENSE = 12  # a node with more than one row in so many reads columns faster than rows,
+DENSE_ONE_IN = 12  # a node with more than one row in so many reads columns faster than rows,
 _CACHED_CODES = 1 << 19  # unless its rows stay in cache
 
 
@@ -29,7 +29,6 @@ class Scratch(NamedTuple):
     constant_from: Any  # int32 (n_features,): a range of positions in which the feature is constant
     constant_to: Any
     picked: Any  # int32 (LANES,): the features in hand
-    offsets: Any  # int64 (LANES,): where their codes start
     gathered: Any  # uint16: their codes
     addends: Any  # int64 (n_passes, stride): what each row adds to a cell. Also the partition's spare room
     origins: Any  # (n_channels,): the lowest target
@@ -64,7 +63,6 @@ def make_scratch(work: Work, n_rows: int) -> Scratch:
         constant_from=np.zeros(work.codes.shape[1] + LANES, np.int32),
         constant_to=np.zeros(work.codes.shape[1] + LANES, np.int32),
         picked=np.zeros(LANES, np.int32),
-        offsets=np.zeros(LANES, np.int64),
         gathered=np.empty(max(min(GATHER_CODES, LANES * stride), 2 * stride), np.uint16),
         addends=np.empty(n_passes * stride, np.int64),
         origins=np.zeros(n_channels, targets.dtype),
@@ -128,7 +126,7 @@ def open_context(work: Work, columns: Array, scratch: Scratch, stride: Number, t
         at(columns, 0),
         n_features,
         n_rows,
-        max(n_rows // _DENSE, _CACHED_CODES // n_features) if len(columns) > 0 else n_rows + 1,
+        max(n_rows // DENSE_ONE_IN, _CACHED_CODES // n_features) if len(columns) > 0 else n_rows + 1,
         at(trees.order, tree * prime),
         prime,
         work.limits.max_features >= n_features,
