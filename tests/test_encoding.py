@@ -7,13 +7,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 from gpuforest import RandomForestClassifier, RandomForestRegressor
 from gpuforest.devices import choose_device, to_host
 from gpuforest.tables import training_table
-from gpuforest.training import encoding
+from gpuforest.training import encoding, sketch
 
 
 def encode(X, device):
     device, table = choose_device(device), training_table(X)
     coded = encoding.empty_coded(
-        encoding.choose_levels(encoding.sketch_table(table, None, device), table.schema), len(X), device
+        sketch.choose_levels(sketch.sketch_table(table, None, device), table.schema), len(X), device
     )
     encoding.fill_codes(coded, table, device)
     return to_host(coded.codes)
@@ -43,6 +43,56 @@ def test_large_columns_keep_order_rare_values_and_tails(device, rng):
     assert (np.diff(ordered) >= 0).all() and np.bincount(ordered).max() < 40
     assert len(set(ordered[:500])) == len(set(np.sort(X[:, 0])[:500]))
     assert_array_equal(codes[:, 1], np.unique(X[:, 1], return_inverse=True)[1])
+
+
+def awkward_columns(rng, n_rows, n_features, dtype):
+    """Rising, rounded, mostly missing, all missing, missing at first, mostly -0.0, in steps; the rest normal."""
+    X = rng.normal(size=(n_rows, n_features)).astype(dtype)
+    X[:, 0], X[:, 1], X[:, 6] = np.arange(n_rows), (3 * X[:, 1]).round(), np.arange(n_rows) * 7 // n_rows
+    X[rng.random(n_rows) < 0.9, 2] = X[:, 3] = X[: n_rows * 3 // 4, 4] = np.nan
+    X[rng.random(n_rows) < 0.99, 5] = -0.0
+    return X
+
+
+@pytest.mark.parametrize(("dtype", "order"), [(np.float32, "C"), (np.float64, "F")])
+@pytest.mark.parametrize("shape", [(140_001, 17), (3001, 2100)])
+def test_levels_hold_the_extremes_of_all_chunks_and_codes_are_the_nearest(rng, shape, dtype, order):
+    X = np.asarray(awkward_columns(rng, *shape, dtype), order=order)
+    device, table = choose_device("cpu", 2), training_table(X)
+    found = sketch.choose_levels(sketch.sketch_table(table, None, device), table.schema)
+    encoding.fill_codes(coded := encoding.empty_coded(found, len(X), device), table, device)
+
+    assert_array_equal(coded.columns, coded.codes.T)
+    n_extremes = 1024 if len(X) > 100_000 else 32
+    for j in [*range(9), shape[1] - 1]:
+        levels, present = found.levels[found.starts[j] : found.starts[j + 1]], ~np.isnan(X[:, j])
+        distinct = np.unique(X[present, j])
+        assert np.isin(levels, distinct).all() and (np.diff(levels) > 0).all()
+        assert_array_equal(levels[:n_extremes], distinct[:n_extremes])
+        assert_array_equal(levels[-n_extremes:], distinct[-n_extremes:])
+        nearest = np.searchsorted(levels[:-1] / 2 + levels[1:] / 2, X[:, j].astype(np.float64))
+        assert_array_equal(coded.codes[:, j], np.where(present, nearest, 65535))
+
+
+def test_kernels_and_array_code_learn_the_same(rng, monkeypatch):
+    X = awkward_columns(rng, 5001, 600, np.float32)
+    X[:, 7] *= np.float32(1e-42)
+    device, table, used = choose_device("cpu", 2), training_table(X), np.arange(len(X)) > 2000
+
+    def learn():
+        found = sketch.choose_levels(sketch.sketch_table(table, used, device), table.schema)
+        return *found, encoding.borders_of(found, X.dtype)
+
+    with_kernels = learn()
+    monkeypatch.setattr("gpuforest.devices.order._KERNEL_CELLS", np.inf)
+    for ours, theirs in zip(with_kernels, learn(), strict=True):
+        assert_array_equal(ours, theirs)
+
+
+def test_a_table_that_fits_is_uploaded_once(emulator, rng):
+    X = rng.normal(size=(2000, 30))
+    RandomForestClassifier(1, max_depth=1, device="cuda").fit(X, X[:, 0] > 0)
+    assert X.nbytes < emulator.traffic.uploaded_bytes < 1.1 * X.nbytes
 
 
 def test_rare_one_hot_columns(device, rng):

@@ -16,12 +16,14 @@ from distributed import get_worker
 from .. import voting
 from ..devices import Device, choose_device, to_host
 from ..devices.cpu import CpuDevice, host_free_bytes
+from ..devices.order import copy_into
 from ..forest import Forest
 from ..tables import Schema, Table, prediction_table
 from ..training import memory, placement
-from ..training.encoding import Coded, Encoding, Sketch, choose_levels, empty_coded, fill_codes, sketch_table
+from ..training.encoding import Coded, Encoding, empty_coded, fill_codes
 from ..training.plan import Plan
 from ..training.scheduler import Harvest, LocalTrainer
+from ..training.sketch import Sketch, choose_levels, sketch_table
 from ..training.targets import Targets
 from .partitions import Survey, learn_schema, signature, stack
 
@@ -143,8 +145,7 @@ class Job:
         n_bytes = self.cells.nbytes
         if device.name == "cpu" and placement.wants_columns(self.plan, n_bytes) and _worker_has_room(n_bytes):
             coded = placement.host_coded(self.encoding, self.cells, with_columns=True)
-            for start in range(0, len(coded.codes), 4096):  # a block stays in the cache
-                coded.columns[:, start : start + 4096] = coded.codes[start : start + 4096].T
+            copy_into(coded.columns, coded.codes.T)
         return coded
 
     @contextlib.contextmanager

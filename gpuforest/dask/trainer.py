@@ -21,9 +21,9 @@ from distributed import Client, Future
 from .. import voting
 from ..devices.cpu import host_free_bytes
 from ..forest import Forest
-from ..training.encoding import merge_sketches
 from ..training.memory import in_words
 from ..training.scheduler import Harvest, LocalTrainer, Trainer
+from ..training.sketch import merge_sketches
 from . import partitions, tasks
 
 _FAN_IN = 32

@@ -20,6 +20,7 @@ from ..kernels.rules.nodes import END, JOB_FIELDS, START
 from ..kernels.rules.primitives import LANES
 from ..kernels.rules.random import BLOCK_ROWS
 from .base import Device, Item, Result
+from .order import row_major_copy
 
 _BATCH_ENTRIES = 1 << 17  # enough work in a batch to hide its Python
 _STEPS_PER_ROW = 64  # as many nodes are packed in the time that a lone row takes through a tree
@@ -98,7 +99,7 @@ class CpuDevice(Device):
 
     def encode(self, X: Array, borders: Array, starts: Array) -> Array:
         codes = np.empty(X.shape[::-1], np.uint16)
-        encode.encode(_plain(X.T), borders, starts, codes, np.empty(encode.INDEX_SIZE, X.dtype))
+        encode.encode(_plain(X.T), borders, starts, codes, encode.make_index(X.dtype))
         return codes.T
 
     def draw(self, sampling: Sampling, keys: Array, targets: Array) -> tuple[Entries, np.ndarray]:
@@ -142,7 +143,7 @@ class CpuDevice(Device):
 
 def _plain(array: np.ndarray) -> np.ndarray:
     """Contiguous and writable: Numba would compile again for each other kind of array."""
-    return array if array.flags.carray else np.array(array, order="C")
+    return array if array.flags.carray else row_major_copy(array)
 
 
 def _send_down(forest: Voters, X: Array, drawn: Array, sums: Array, leaves: Array) -> None:

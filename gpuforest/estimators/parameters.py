@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import KW_ONLY, dataclass
 from numbers import Integral, Real
 from typing import Any, ClassVar
@@ -65,6 +66,12 @@ class Parameters(BaseEstimator):
         "n_jobs": [Integral, None],
         "verbose": ["verbose"],
     }
+
+    @classmethod
+    @functools.cache
+    def _get_param_names(cls) -> list[str]:
+        """scikit-learn inspects the signature at each call, which is a tenth of a small fit."""
+        return super()._get_param_names()
 
     def _check_parameters(self) -> None:
         if isinstance(self.criterion, str) and self.criterion == "absolute_error":

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from .columns import learn_column, naming
-from .schema import Column, Kind, Schema, default_names, listed_features, unique_names
+from .schema import Kind, Schema, default_names, listed_features, plain_columns, unique_names
 from .sources import Source, fits_float32, pandas_source, series_source, vector_source
 from .table import ArrayTable, BlockTable, ColumnTable, Table
 
@@ -203,13 +203,10 @@ def training_table(X: Any, categorical_features: Any = "from_dtype") -> Table:
     opened = _open(X)
     names = opened.names or default_names(opened.shape[1])
     listed = listed_features(categorical_features, names)
-    columns = []
-    for j, name in enumerate(names):
-        if opened.kinds and j not in listed:
-            columns.append(Column(name, opened.kinds[j]))
-            continue
-        with naming(name):
-            columns.append(learn_column(name, opened.source(j), j in listed, categorical_features))
+    columns = plain_columns(names, opened.kinds or ["number"] * len(names))
+    for j in sorted(listed) if opened.kinds else range(len(names)):
+        with naming(names[j]):
+            columns[j] = learn_column(names[j], opened.source(j), j in listed, categorical_features)
     return opened.table(Schema(tuple(columns), opened.names is not None), range(len(names)))
 
 

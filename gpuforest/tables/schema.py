@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import repeat
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -39,7 +40,10 @@ class Schema:
     @cached_property
     def n_levels(self) -> np.ndarray:
         """int32 (n_features,): 0 where the feature is not a category, and at least 1 where it is."""
-        return np.array([max(len(c.levels), 1) if c.kind == "category" else 0 for c in self.columns], np.int32)
+        counts = np.zeros(len(self.columns), np.int32)
+        for j in self.converted:
+            counts[j] = max(len(self.columns[j].levels), 1) if self.columns[j].kind == "category" else 0
+        return counts
 
     @cached_property
     def converted(self) -> list[int]:
@@ -80,6 +84,11 @@ def _listing(title: str, names: set[str]) -> str:
 
 def default_names(n_columns: int) -> list[str]:
     return [f"x{j}" for j in range(n_columns)]
+
+
+def plain_columns(names: Iterable[str], kinds: Iterable[Kind]) -> list[Column]:
+    """Columns without levels. Calling `Column` for each would be a large part of a small, wide fit."""
+    return list(map(tuple.__new__, repeat(Column), zip(names, kinds, repeat(()))))
 
 
 def unique_names(labels: Iterable[Any]) -> list[str]:

@@ -5,22 +5,25 @@ from __future__ import annotations
 import numpy as np
 
 from ..devices import Device, array_module
+from ..devices.order import repays_kernel
+from ..kernels.cpu.sketch import LEAST, column_factor, row_hash, sum_hashes
 from ..kernels.rules.layout import Array
-from ..kernels.rules.random import derive
 from ..tables import Table
 from .targets import Targets
 
 
 def checksum(columns: Array, start: int) -> int:
     """Of (n_columns, n_rows) numbers from row `start` on. They count as float32, so their type does not matter."""
-    xp = array_module(columns)
     with np.errstate(over="ignore"):
-        values = xp.fmin(columns.astype(np.float32, order="C", copy=False), np.float32(np.inf))  # one kind of NaN
+        xp, columns = array_module(columns), columns.astype(np.float32, order="C", copy=False)
+    if repays_kernel(columns):
+        return int(sum_hashes(np.require(columns, requirements="W"), start, np.zeros(columns.shape[1], np.uint32)))
+    values = xp.fmin(columns, np.float32(np.inf))  # one kind of NaN
     bits = values.view(np.uint32)
-    bits *= xp.abs(values) > np.float32(2.0**-100)  # and of zero: CuPy takes the smallest numbers for it
-    bits *= (derive(np.uint64(1), xp.arange(len(bits), dtype=np.uint64)).astype(np.uint32) | np.uint32(1))[:, None]
-    rows = derive(np.uint64(2), xp.arange(start, start + bits.shape[1], dtype=np.uint64))
-    return int(derive(rows, bits.sum(axis=0, dtype=np.uint32).astype(np.uint64)).sum())
+    bits *= xp.abs(values) > LEAST
+    bits *= column_factor(xp.arange(len(bits), dtype=np.uint64)).astype(np.uint32)[:, None]
+    rows = xp.arange(start, start + bits.shape[1], dtype=np.uint64)
+    return int(row_hash(rows, bits.sum(axis=0, dtype=np.uint32).astype(np.uint64)).sum())
 
 
 def with_targets(table_checksum: int, targets: Targets) -> int:

@@ -12,8 +12,9 @@ import numpy as np
 
 from ..devices import Device, array_module, to_host
 from ..kernels.rules.random import derive
-from .encoding import Encoding, Sketch, borders_of
+from .encoding import Encoding, borders_of
 from .plan import Plan
+from .sketch import Sketch
 
 _NODE_BYTES, _LEAF_BYTES = 17, 8  # the fields of Forest
 _MARGIN = 0.8  # advice leaves some room, as free memory changes

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import math
 import mmap
 import os
 import shutil
@@ -17,10 +18,11 @@ from ..devices.base import Result
 from ..devices.cpu import CpuDevice, host_free_bytes
 from ..kernels.cpu.context import DENSE_ONE_IN
 from ..kernels.rules.primitives import LANES
-from ..tables import Table
+from ..tables import ArrayTable, Table
 from . import memory
-from .encoding import Coded, Encoding, choose_levels, empty_coded, fill_codes, sketch_table
+from .encoding import Coded, Encoding, empty_coded, fill_codes, map_numbered
 from .plan import Plan
+from .sketch import choose_levels, sketch_table
 
 MAPPED_BYTES = 1 << 30  # more codes than this are not worth memory if each tree reads few of them
 _TARGET_BYTES = 32  # for each row, while a device prepares y
@@ -123,6 +125,19 @@ def move_to_host(coded: Coded, plan: Plan) -> Coded:
     return moved
 
 
+def _upload(table: Table, device: Device) -> Table:
+    """The table on a GPU that has ample room for it, so that both passes share one transfer; else as it is."""
+    shape = table.n_rows, len(table.schema.columns)
+    if table.on_device or 4 * math.prod(shape) * table.dtype.itemsize > device.free_bytes():
+        return table
+    try:
+        values = device.xp.empty(shape, table.dtype)
+        map_numbered(values.__setitem__, table, device)
+    except device.out_of_memory:
+        return table
+    return ArrayTable(values, table.schema)
+
+
 def encode(table: Table, plan: Plan, n_trees: int, device: Device, n_jobs: int | None) -> Coded:
     """The codes of a table, where there is room for them. A fit that cannot succeed is refused on the way."""
 
@@ -147,5 +162,8 @@ def encode(table: Table, plan: Plan, n_trees: int, device: Device, n_jobs: int |
         memory.check_one_tree(plan, n_trees, room)
     cells = None if resident else host_cells(plan)  # ahead of the first pass, so that a lack of room shows at once
     shrink_chunks(device)
+    if resident:
+        table = _upload(table, device)
+        shrink_chunks(device)
     encoding = or_on_host(learn, device, n_jobs)
     return or_on_host(fill, device, n_jobs)

@@ -14,6 +14,8 @@ from sklearn.utils import compute_class_weight, compute_sample_weight
 from ..devices import Device, array_module, to_host, widen
 from ..kernels.rules.layout import Array
 
+_COUNTED_LABELS = 1 << 16  # whole labels below this are counted, which is much faster than sorting them
+
 
 class Targets(NamedTuple):
     """`columns` is (n_outputs, n_rows): float64 numbers, or each label's int32 index in its output's classes."""
@@ -92,6 +94,10 @@ def _index_labels(labels: Array, device: Device) -> tuple[np.ndarray, Array]:
     if labels.dtype.kind in "biuf":
         labels = device.put(labels)
     xp = array_module(labels)
+    if xp is np and labels.dtype.kind in "biu" and labels.min() >= 0 and labels.max() < _COUNTED_LABELS:
+        numbers = labels.astype(np.intp, copy=False)
+        present = np.bincount(numbers) > 0
+        return np.flatnonzero(present).astype(labels.dtype), (np.cumsum(present, dtype=np.int32) - 1).take(numbers)
     classes = xp.unique(labels)
     return to_host(classes), device.put(xp.searchsorted(classes, labels).astype(np.int32))
 

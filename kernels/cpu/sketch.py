@@ -1,0 +1,98 @@
+"""The passes that choose a large table's levels. Each gives what the array code in `training` gives on a GPU."""
+
+import numpy as np
+
+from ..compiler import cpu_kernel, cpu_step
+from ..rules.bins import between
+from ..rules.layout import Array, Number
+from ..rules.primitives import LANES, f64, i64, reinterpret, where
+from ..rules.random import derive
+from .simd import at, count_set, load, store_chosen
+
+LEAST = np.float32(2.0**-100)  # smaller numbers count as 0 in a checksum, since CuPy takes the smallest for it
+_SEEN_BITS = 13
+SEEN_SIZE = 1 << _SEEN_BITS
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+
+
+@cpu_step
+def column_factor(feature: Number) -> Number:
+    """What a column's bits are multiplied by in a row's sum. Like `row_hash`, it also takes arrays of uint64."""
+    return derive(np.uint64(1), feature) | np.uint64(1)
+
+
+@cpu_step
+def row_hash(row: Number, row_sum: Number) -> Number:
+    return derive(derive(np.uint64(2), row), row_sum)
+
+
+@cpu_kernel
+def sum_hashes(columns: Array, start: Number, sums: Array) -> Number:
+    """The checksum of float32 rows from number `start` on. `sums` is zeroed uint32 (n_rows,)."""
+    total = np.uint64(0)
+    for feature in range(len(columns)):
+        values, factor = at(columns, feature * len(sums)), column_factor(np.uint64(feature))
+        for row in range(len(sums)):
+            value = where(values[row] == values[row], values[row], np.inf)
+            sums[row] += np.uint32(where(abs(value) > LEAST, reinterpret(value), 0)) * factor
+    for row in range(len(sums)):
+        total += row_hash(np.uint64(start + row), np.uint64(sums[row]))
+    return total
+
+
+@cpu_kernel
+def sift(values: Array, lows: Array, highs: Array, seen: Array) -> Number:
+    """Keep in each row of `values` only its numbers below `low` or above `high`, but neither of those two.
+
+    Rows are padded with NaN, and the most that any keeps is returned.
+    Most repeats go too: `seen`, zeroed int32 (SEEN_SIZE,), has by hash the place where a number was last kept.
+    """
+    n_features, n_values = values.shape
+    width = i64(0)
+    for feature in range(n_features):
+        own, low, high = at(values, feature * n_values), lows[feature], highs[feature]
+        n_outside, n_whole = i64(0), n_values & -LANES
+        for i in range(0, n_whole, LANES):
+            some = load(own, i)
+            outside = ((some < low) | (some > high)) & (some != low) & (some != high)
+            store_chosen(own, n_outside, some, outside)
+            n_outside += count_set(outside)
+        n_kept = i64(0)
+        for i in range(n_outside + n_values - n_whole):
+            value = own[i if i < n_outside else i - n_outside + n_whole]
+            place = at(seen, (np.uint64(reinterpret(value)) * _GOLDEN) >> np.uint64(64 - _SEEN_BITS))
+            if place[0] >= n_kept or own[place[0]] != value:
+                own[n_kept], place[0] = value, n_kept
+                n_kept += 1
+        for i in range(n_kept, n_values):
+            own[i] = np.nan
+        width = max(width, n_kept)
+    return width
+
+
+@cpu_kernel
+def write_distinct(values: Array, distinct: Array, counts: Array) -> None:
+    """Write the distinct numbers of each sorted row end to end, as float64. `distinct` has LANES to spare."""
+    n_features, n_values = values.shape
+    end = i64(0)
+    for feature in range(n_features):
+        own, start, i = at(values, feature * n_values), end, i64(0)
+        while i + LANES < n_values:  # the last of equal numbers is kept
+            some = load(own, i)
+            last = (some == some) & ((some == load(own, i + 1)) ^ True)
+            store_chosen(distinct, end, f64(some) + 0.0, last)
+            end, i = end + count_set(last), i + LANES
+        for j in range(i, n_values):
+            distinct[end] = own[j] + 0.0
+            end += own[j] == own[j] and (j + 1 == n_values or own[j] != own[j + 1])
+        counts[feature] = end - start
+
+
+@cpu_kernel
+def write_borders(levels: Array, borders: Array) -> None:
+    """Write the highest number of the borders' type that is not above the middle of each two levels."""
+    for i in range(len(levels) - 1):
+        middle = between(levels[i], levels[i + 1], 0.5)
+        near = borders.dtype.type(middle)
+        bits = reinterpret(near)
+        borders[i] = where(near > middle, reinterpret(type(bits)(where(bits < 0, bits + 1, bits - 1))), near)
