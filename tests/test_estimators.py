@@ -133,3 +133,13 @@ def test_a_file_is_scored_as_its_frame_is(rng, tmp_path, forest):
     by_name = model.oob_permutation_importance(path, "y", sample_weight="w")
     by_value = model.oob_permutation_importance(frame, frame["y"], sample_weight=frame["w"])
     assert_array_equal(by_name.importances, by_value.importances)
+
+
+@pytest.mark.parametrize("cls", [RandomForestClassifier, RandomForestRegressor])
+def test_warnings_point_at_the_caller(cls):
+    X = np.arange(20.0).reshape(-1, 1)
+    model = cls(2, oob_score=True, warm_start=True, random_state=0)
+    with pytest.warns(UserWarning) as caught:
+        model.fit(X, X % 2).fit(X, X[:, 0] % 2)
+    assert {str(warning.message)[:11] for warning in caught} == {"A column-ve", "Some inputs", "Warm-start "}
+    assert {warning.filename for warning in caught} == {__file__}

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+from gpuforest import RandomForestClassifier, load
 from gpuforest.files import FileError, evaluation_data, prediction_data, training_data
 from gpuforest.files import table as file_table
 from gpuforest.tables import prediction_table, training_table
@@ -379,3 +380,39 @@ def test_listed_codes_that_are_equal_as_numbers_stay_apart(save):
     assert [column.levels for column in data.table.schema.columns] == [("007", "250.1", "250.10", "7"), (7, 8)]
     assert data.y.tolist() == ["1.1", "1.10", "2", "2"]
     assert_array_equal(rows(prediction_data(path, data.table.schema)), rows(data.table))
+
+
+def test_a_saved_model_remembers_how_numbers_and_dates_were_spelled(save, tmp_path):
+    path = save("a;day;y\n1.200,5;2024-25-01;1\n7,25;2024-26-01;2\n")
+    data = training_data(path, "y", decimal=",", thousands=".", date_format="%Y-%d-%m")
+    RandomForestClassifier(1).fit(data.table, data.y).save(tmp_path / "model.gf")
+    schema, third_of_february = load(tmp_path / "model.gf").schema_, pd.Timestamp("2024-02-03").timestamp()
+
+    path = save("a;day;y\n1.200;2024-03-02;1\n")
+    assert rows(prediction_data(path, schema)).tolist() == [[1200, third_of_february]]
+    assert rows(evaluation_data(path, schema, "y").table).tolist() == [[1200, third_of_february]]
+    assert rows(prediction_data(path, schema, decimal=".")).tolist() == [[1.2, third_of_february]]
+    path = save("a;day\n1.5;2024-03-02\n")
+    assert refusal(prediction_data, path, schema).cures[0].options == {"decimal": "."}
+
+
+def test_a_number_that_fits_the_date_format_stays_a_number(save):
+    schema = training_data(save("a,day,y\n5,20240203,1\n"), "y", date_format="%Y%m%d").table.schema
+    assert rows(prediction_data(save("a,day\n20240203,19700102\n"), schema)).tolist() == [[20240203, 86400]]
+
+
+@pytest.mark.parametrize("kind", ["csv", "parquet"])
+@pytest.mark.parametrize("first", [2**53, -(2**63), 2**64 - 3])
+def test_long_integer_labels_stay_apart(save, kind, first):
+    labels = [first, first + 1, first + 2]
+    frame = pd.DataFrame({"a": [1, 2, 3], "y": list(map(Decimal, labels))})
+    path = save(getattr(frame, f"to_{kind}")(index=False), f"data.{kind}")
+    model = RandomForestClassifier(1, bootstrap=False).fit(path, "y")
+    assert (model.predict(path).tolist(), model.score(path, "y")) == (labels, 1.0)
+
+
+def test_labels_past_64_bits_are_refused_only_if_they_would_merge(save):
+    assert training_data(save("a,y\n1,1e30\n2,3\n"), "y").y.tolist() == [1e30, 3.0]
+    path = save(f"a,y\n1,{10**30}\n2,{10**30 + 1}\n")
+    [cure] = refusal(training_data, path, "y").cures
+    assert training_data(path, "y", **cure.options).y.tolist() == [str(10**30), str(10**30 + 1)]

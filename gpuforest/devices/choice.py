@@ -5,10 +5,10 @@ from __future__ import annotations
 import functools
 import os
 import sys
-import warnings
 from pathlib import Path
 from typing import NamedTuple
 
+from ..warn import warn
 from .base import Device
 from .cpu import CpuDevice
 
@@ -66,5 +66,5 @@ def choose_device(name: str, n_jobs: int | None = None) -> Device:
             raise RuntimeError(f"device='cuda' cannot be used. {status.reason} Or pass device='cpu'.")
         if status.gpu_present:
             message = f"A GPU is present, but the CPU is used. {status.reason} device='cpu' silences this."
-            warnings.warn(message, RuntimeWarning, stacklevel=4)
+            warn(message, RuntimeWarning)
     return CpuDevice(n_jobs)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import warnings
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -25,6 +24,7 @@ from ..training import placement
 from ..training.plan import Plan, make_plan
 from ..training.scheduler import Harvest, LocalTrainer, Trainer
 from ..training.targets import Targets, check_weights
+from ..warn import warn
 from .exports import ExportMixin
 from .insight import InsightMixin
 from .parameters import Parameters
@@ -39,7 +39,7 @@ def _warn_of_unscored(votes: np.ndarray) -> None:
             f"Some inputs do not have OOB scores: every tree drew {n_unscored:,} of the rows. "
             "They are NaN, and left out of oob_score_. More trees would cover them."
         )
-        warnings.warn(message, stacklevel=4)
+        warn(message)
 
 
 class BaseForest(ExportMixin, InsightMixin, MultiOutputMixin, Parameters):
@@ -97,7 +97,7 @@ class BaseForest(ExportMixin, InsightMixin, MultiOutputMixin, Parameters):
                 f"n_estimators={self.n_estimators} must be at least the {n_kept} trees that warm_start keeps."
             )
         if self.n_estimators == n_kept:
-            warnings.warn("Warm-start fitting without increasing n_estimators does not fit new trees.", stacklevel=3)
+            warn("Warm-start fitting without increasing n_estimators does not fit new trees.")
         return range(n_kept, self.n_estimators)
 
     def _training_input(self, X: Any, y: Any, sample_weight: Any, warm: bool) -> tuple[Table, Any, Any]:

@@ -26,7 +26,7 @@ _DATE_PARTS = (  # in the order in which they are picked out of a cell
 def number_cures(cell: str) -> list[Cure]:
     """The marks under which the cell is a number."""
     cures = []
-    for thousands, decimal in ((None, ","), (",", "."), (".", ","), (" ", "."), (" ", ","), ("'", ".")):
+    for thousands, decimal in ((None, ","), (None, "."), (",", "."), (".", ","), (" ", "."), (" ", ","), ("'", ".")):
         whole = rf"\d{{1,3}}({re.escape(thousands)}\d{{3}})+" if thousands else r"\d*"
         if re.fullmatch(rf"[-+]?{whole}({re.escape(decimal)}\d+)?", re.sub(r"\s", " ", cell)):
             plain = re.sub(r"\s", "", cell).replace(thousands or " ", "").replace(decimal, ".")

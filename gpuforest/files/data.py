@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..tables import Column, Schema
-from ..tables.schema import Kind, listed_features
+from ..tables.schema import FORMATS, Kind, listed_features
 from .features import count_levels, trained_fields
 from .labels import Labels, label_field, may_be_labelled
 from .options import Cure, FileError, ReadOptions, as_list
@@ -66,14 +66,15 @@ def training_data(
     columns = tuple(
         Column(f.name, "category", levels[f.name]) if f.name in levels else Column(f.name, f.kind) for f in used
     )
-    schema = Schema(columns, named=True, missing=tuple(scan.options.missing))
+    formats = {name: text for name in FORMATS if (text := getattr(scan.options, name))}
+    schema = Schema(columns, named=True, missing=tuple(scan.options.missing), formats=formats)
     table = FileTable(scan, used, labels.where, len(y), schema, columns, keep=True)
     return LabelledData(table, y, sample_weight, n_skipped)
 
 
 def prediction_data(path: Location, schema: Schema, **options: Any) -> FileTable:
     """Opens files for `predict`: every row, with the columns and types of a training schema."""
-    scan = Scan(path, _with_trained_gaps(schema, **options), schema.names)
+    scan = Scan(path, _trained_options(schema, **options), schema.names)
     fields, spelled = trained_fields(scan, schema, scan.columns, "true")
     if not (n_rows := scan.count_rows("true")):
         raise FileError(f"{scan.location} has no rows.")
@@ -90,7 +91,7 @@ def evaluation_data(
     **options: Any,
 ) -> LabelledData:
     """Opens files to score a model: the rows with a label, which is read as text if the model's `classes` are."""
-    scan = Scan(path, _with_trained_gaps(schema, **options), [*schema.names, target])
+    scan = Scan(path, _trained_options(schema, **options), [*schema.names, target])
     targets, weights = _find_all(scan, target), _find_all(scan, weight)
     is_text = any(isinstance(label, str) for label in classes)
     numeric = [*weights] if is_text else [*weights, *targets]
@@ -104,8 +105,12 @@ def evaluation_data(
     return LabelledData(table, y, sample_weight, n_skipped)
 
 
-def _with_trained_gaps(schema: Schema, missing: Sequence[str] = (), **options: Any) -> ReadOptions:
-    return ReadOptions(missing=[*schema.missing, *as_list(missing)], **options)
+def _trained_options(schema: Schema, missing: Sequence[str] = (), **options: Any) -> ReadOptions:
+    """Cells are spelled as in training, unless an option says otherwise. Either mark of numbers replaces both."""
+    given = {name: value for name, value in options.items() if value is not None}
+    replaced = {"decimal", "thousands"} if given.keys() & {"decimal", "thousands"} else set()
+    kept: dict[str, Any] = {name: text for name, text in schema.formats.items() if name not in replaced}
+    return ReadOptions(missing=[*schema.missing, *as_list(missing)], **kept | given)
 
 
 def _find_all(scan: Scan, names: str | Sequence[str] | None) -> list[RawColumn]:

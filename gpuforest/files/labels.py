@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import unicodedata
 from collections.abc import Collection, Sequence
+from decimal import Decimal
 
 import numpy as np
 
@@ -40,10 +42,29 @@ def _read_vectors(scan: Scan, fields: Sequence[Field], where: str) -> list[np.nd
     return [_vector(part, field) for part, field in zip(parts, fields, strict=True)]
 
 
-def _whole_numbers_as_integers(labels: np.ndarray) -> np.ndarray:
-    """Text does not tell 1 from 1.0, and classes are better named 1."""
-    is_whole = labels.dtype.kind == "f" and (np.abs(labels) < 2**53).all() and (labels == np.rint(labels)).all()
-    return labels.astype(np.int64) if is_whole else labels
+def _exact_integers(scan: Scan, raw: RawColumn, where: str, rounded: np.ndarray) -> np.ndarray:
+    """Whole labels that are too long for floats, read again from their digits."""
+    sql = f"without_marks({raw.sql})" if raw.type == "VARCHAR" else f"{raw.sql}::VARCHAR"
+    [cells] = _read_vectors(scan, [Field(raw.name, sql, "category", "VARCHAR")], where)
+    numbers = [int(Decimal(cell)) for cell in cells]
+    for dtype in (np.int64, np.uint64):
+        with contextlib.suppress(OverflowError):
+            return np.array(numbers, dtype)
+    if len(set(numbers)) > len(np.unique(rounded)):
+        problem = f"Column {raw.name!r} has numbers of over 64 bits that differ only in their last digits."
+        raise FileError(f"{problem} Round them.", Cure("If they are classes", {"categorical_features": [raw.name]}))
+    return rounded
+
+
+def _whole_numbers_as_integers(scan: Scan, field: Field, where: str, labels: np.ndarray) -> np.ndarray:
+    """Text does not tell 1 from 1.0, and classes are better named 1. A file's own floats stay as they are."""
+    raw = scan.find(field.name)
+    is_digits = raw.type == "VARCHAR" or raw.type.startswith("DECIMAL")
+    if not (is_digits and labels.dtype.kind == "f" and np.isfinite(labels).all() and (labels == np.rint(labels)).all()):
+        return labels
+    if np.abs(labels).max() >= 2**53:
+        return _exact_integers(scan, raw, where, labels) if field.kind == "number" else labels
+    return labels if scan.files.is_parquet else labels.astype(np.int64)
 
 
 def _check_classes(name: str, labels: np.ndarray) -> None:
@@ -93,10 +114,9 @@ class Labels:
                 f"The weight column {self.weights[0].name!r} needs a finite number of 0 or more in every row, but "
                 f"labelled row {valid.argmin() + 1} has {weight[valid.argmin()]}."
             )
-        if not self.scan.files.is_parquet:
-            vectors = list(map(_whole_numbers_as_integers, vectors))
-            for field, labels in zip(self.targets, vectors, strict=True):
-                if field.kind == "category" and field.name not in as_written:
-                    _check_classes(field.name, labels)
+        for j, field in enumerate(self.targets):
+            vectors[j] = _whole_numbers_as_integers(self.scan, field, self.where, vectors[j])
+            if field.kind == "category" and field.name not in as_written and not self.scan.files.is_parquet:
+                _check_classes(field.name, vectors[j])
         y = vectors[0] if len(vectors) == 1 else np.column_stack(vectors)
         return y, weight, n_rows - len(y)

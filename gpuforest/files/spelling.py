@@ -53,15 +53,13 @@ def _dated(sql: str) -> str:
     return rf"CASE WHEN regexp_matches(x, '^\d{{4}}[-/.]\d|^[\w-/., ]{{3,14}}[-/. ]\d{{4}}') THEN {sql} END"
 
 
-def _number(options: ReadOptions) -> str:
+def _without_marks(options: ReadOptions) -> str:
     x = "x"
     if options.thousands:
         mark = r"\pZ" if options.thousands == " " else f"[{options.thousands}]"
         grouped = literal(rf"\s*[-+]?\d{{1,3}}({mark}\d{{3}})+([{options.decimal or '.'}]\d*)?\s*")
         x = f"if(regexp_full_match(x, {grouped}), regexp_replace(x, {literal(mark)}, '', 'g'), x)"
-    if options.decimal == ",":
-        x = f"translate({x}, ',.', '.,')"
-    return f"CASE WHEN NOT contains(x, '_') THEN TRY_CAST({x} AS DOUBLE) END"  # SQL would read the code 10_2 as 102
+    return f"translate({x}, ',.', '.,')" if options.decimal == "," else x
 
 
 def macros(options: ReadOptions) -> str:
@@ -71,7 +69,9 @@ def macros(options: ReadOptions) -> str:
     markers = ", ".join(f"spelled_number({literal(cell)})" for cell in options.missing)
     marked = " OR is_marker(spelled_number(x))" if markers else ""
     bodies = {
-        "spelled_number": _number(options),
+        "without_marks": _without_marks(options),
+        # SQL would read the code 10_2 as 102.
+        "spelled_number": "CASE WHEN NOT contains(x, '_') THEN TRY_CAST(without_marks(x) AS DOUBLE) END",
         "is_marker": f"coalesce(x IN ({markers or 'NULL'}), false)",  # a number that means no value, such as -999
         "tidy": "nfc_normalize(trim(replace(x, chr(160), ' '), ' \t\r\n'))",
         "is_blank": f"coalesce(tidy(x) IN ({given}), true){marked}",

@@ -129,13 +129,15 @@ class Survey:
             else "false"
         )
         found = self.scan.fetch(f"""
-            SELECT j, max(abs(number)) FILTER (isfinite(number)), {grouped}
+            SELECT j, max(abs(number)) FILTER (isfinite(number)), {grouped},
+                   count(as_given_date(x)) >= greatest(count(number), 1)
             FROM (SELECT *, as_number(x) AS number FROM ({unnested(columns, self.where)}))
-            GROUP BY j HAVING bool_and(CASE WHEN number IS NULL THEN is_gap(x) ELSE true END)
-                AND count(as_given_date(x)) < greatest(count(number), 1)""")
+            GROUP BY j HAVING bool_and(CASE WHEN number IS NULL THEN is_gap(x) ELSE true END)""")
         fields = {}
-        for j, largest, is_ambiguous in found:
+        for j, largest, is_ambiguous, fits_date_format in found:
             column = columns[j]
+            if fits_date_format and self.expected.get(column.name) != "number":
+                continue
             if is_ambiguous:
                 raise FileError(
                     f"Column {column.name!r} is ambiguous: "

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
@@ -18,6 +17,7 @@ from ..devices import array_module
 from ..estimators import BaseForest
 from ..tables import ArrayTable, Schema, Table, training_table
 from ..tables.inputs import _open
+from ..warn import warn
 from .arrays import stack
 
 
@@ -80,7 +80,7 @@ class ShadowSelector(MetaEstimatorMixin, SelectorMixin, BaseEstimator):
         kept, opened = self.get_support(indices=True), _open(X)
         kept = np.array(self.schema_.locate(opened.names, opened.shape[1], type(self).__name__))[kept]
         if len(kept) == 0:
-            warnings.warn("No features were selected: none matters more than shuffled data.", stacklevel=2)
+            warn("No features were selected: none matters more than shuffled data.")
         if nw.dependencies.is_pandas_dataframe(X):
             return X.iloc[:, kept]
         if hasattr(opened, "frame"):

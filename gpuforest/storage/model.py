@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import os
-import warnings
 from collections.abc import Set
 from typing import Any, get_args
 
@@ -14,9 +13,10 @@ from ..estimators import ExtraTreesClassifier, ExtraTreesRegressor, RandomForest
 from ..forest import Forest
 from ..kernels.rules.layout import Sampling
 from ..kernels.rules.random import BLOCK_ROWS
-from ..tables.schema import MAX_LEVELS, Column, Kind, Level, Schema
+from ..tables.schema import FORMATS, MAX_LEVELS, Column, Kind, Level, Schema
 from ..training.plan import CRITERIA, MAX_CLASSES, MAX_ROWS
 from ..voting import Draws
+from ..warn import warn
 from .atomic import FilePath
 from .container import ModelFileError, read_verified, require, unpack, write_file
 from .trees import checked, pack_forest, unpack_forest, within
@@ -37,10 +37,10 @@ def ordinary_class(model: Any) -> Any:
 
 def _parameter(name: str, value: Any) -> Any:
     if name == "oob_score" and callable(value):
-        warnings.warn("A model file holds no code: oob_score is saved as True, beside its result.", stacklevel=5)
+        warn("A model file holds no code: oob_score is saved as True, beside its result.")
         return True
     if name == "random_state" and isinstance(value, np.random.RandomState):
-        warnings.warn("A RandomState is saved as None, beside the seed that the forest drew from it.", stacklevel=5)
+        warn("A RandomState is saved as None, beside the seed that the forest drew from it.")
         return None
     if hasattr(value, "__array__") and not isinstance(value, np.generic):  # a pandas Index, say
         return np.asarray(value)
@@ -57,6 +57,7 @@ def _pack(model: Any) -> dict[str, Any]:
         "columns": [[name, kind, list(levels)] for name, kind, levels in model.schema_.columns],
         "named": model.schema_.named,
         "missing": list(model.schema_.missing),
+        "formats": model.schema_.formats,
         "classes": model._classes,
         "n_outputs": model.n_outputs_,
         "criterion": model._criterion,
@@ -73,12 +74,12 @@ def _is_count(value: Any, least: int, most: int) -> bool:
     return type(value) is int and least <= value <= most
 
 
-def _schema(columns: list[Any], named: bool, missing: list[str]) -> Schema:
+def _schema(columns: list[Any], named: bool, missing: list[str], formats: dict[str, str]) -> Schema:
     require(type(missing) is list and all(type(cell) is str for cell in missing), "missing cells are not text")
     require(all(type(levels) is list for *_, levels in columns), "levels are not a list")
-    schema = Schema(
-        tuple(Column(name, kind, tuple(levels)) for name, kind, levels in columns), bool(named), tuple(missing)
-    )
+    require(all(name in FORMATS and type(text) is str for name, text in formats.items()), "a format is unknown")
+    features = tuple(Column(name, kind, tuple(levels)) for name, kind, levels in columns)
+    schema = Schema(features, bool(named), tuple(missing), formats)
     require(0 < len(set(schema.names)) == len(columns), "its columns lack distinct names")
     for name, kind, levels in schema.columns:
         require(type(name) is str and kind in get_args(Kind), "a column has no name or kind")
@@ -139,7 +140,7 @@ def _quantiles(model: Any, arrays: Any) -> dict[str, np.ndarray]:
 def _restore(data: dict[str, Any]) -> Any:
     model: Any = _ESTIMATORS[data["estimator"]](**data["parameters"])
     classes, n_outputs = data["classes"], data["n_outputs"]
-    schema = _schema(data["columns"], data["named"], data.get("missing", []))
+    schema = _schema(data["columns"], data["named"], data.get("missing", []), data.get("formats", {}))
     require(_is_count(n_outputs, 1, MAX_ROWS), "its number of outputs is out of range")
     require(type(classes) is list and len(classes) == n_outputs * hasattr(model, "predict_proba"), "classes are amiss")
     require(all(isinstance(known, np.ndarray) and known.ndim == 1 for known in classes), "classes are not arrays")

@@ -12,6 +12,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 MAX_LEVELS = 65_000
+FORMATS = ("decimal", "thousands", "date_format")  # options of the file reader
 
 Kind = Literal["number", "boolean", "datetime", "duration", "category"]
 Level = str | int | float | bool
@@ -32,6 +33,7 @@ class Schema:
     columns: tuple[Column, ...]
     named: bool
     missing: tuple[str, ...] = field(default=(), compare=False)  # cells that meant "no value" in the training files
+    formats: dict[str, str] = field(default_factory=dict, compare=False)  # those of FORMATS that they were read with
 
     @cached_property
     def names(self) -> list[str]:
@@ -56,7 +58,7 @@ class Schema:
         return {j: {level: i for i, level in enumerate(self.columns[j].levels)} for j in self.converted}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Schema, (self.columns, self.named, self.missing)  # without the cached properties
+        return Schema, (self.columns, self.named, self.missing, self.formats)  # without the cached properties
 
     def locate(self, names: list[str] | None, n_columns: int, estimator_name: str) -> Sequence[int]:
         """The position of each feature among an input's columns: by name when both sides have names."""

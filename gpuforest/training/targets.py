@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +12,7 @@ from sklearn.utils import compute_class_weight, compute_sample_weight
 
 from ..devices import Device, array_module, to_host, widen
 from ..kernels.rules.layout import Array
+from ..warn import warn
 
 _COUNTED_LABELS = 1 << 16  # whole labels below this are counted, which is much faster than sorting them
 
@@ -67,7 +67,7 @@ def _columns(y: Any, n_rows: int) -> Array:
         raise ValueError(f"X and y have inconsistent numbers of samples: [{n_rows}, {len(y)}].")
     if y.shape[1:] == (1,):
         message = "A column-vector y was passed when a 1d array was expected. Pass y.ravel()."
-        warnings.warn(message, DataConversionWarning, stacklevel=5)
+        warn(message, DataConversionWarning)
     _refuse_gaps(y)
     return y.reshape(n_rows, -1).T
 
