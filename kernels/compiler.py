@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 import numba
+from llvmlite.ir import MDValue
 from numba.core import codegen, compiler, types
 from numba.core.registry import cpu_target
 from numba.core.typing import templates
@@ -40,6 +41,15 @@ def host_kernel(function: Compiled) -> Compiled:
 
 class _UnbuiltLibrary(codegen.JITCodeLibrary):
     """Code that is only ever inlined. Numba would optimise and assemble it again at each level of calls."""
+
+    def add_ir_module(self, module: Any) -> None:
+        """Most loops here are short, so unrolling them would only fill the instruction cache and slow the compiler."""
+        no_unrolling = module.add_metadata(["llvm.loop.unroll.runtime.disable"])
+        for block in (block for function in module.functions for block in function.blocks):
+            hints = MDValue(module, [no_unrolling], str(len(module.metadata)))
+            hints.operands = (hints, *hints.operands)
+            block.terminator.set_metadata("llvm.loop", hints)
+        super().add_ir_module(module)
 
     def _optimize_final_module(self) -> None:
         """Left to the kernel that inlines it."""

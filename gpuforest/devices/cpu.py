@@ -118,8 +118,7 @@ class CpuDevice(Device):
 
     def _run(self, work: Work, columns: Array, jobs: np.ndarray, n_children: int) -> np.ndarray:
         n_rows, children = int((jobs[:, END] - jobs[:, START]).max()), np.zeros((n_children, JOB_FIELDS), np.int64)
-        scratch = context.make_scratch(work, n_rows)
-        grow.grow(work, columns, scratch, context.stride_for(n_rows), jobs, children, self._stop)
+        grow.grow(work, columns, context.make_room(work, n_rows), jobs, children, self._stop)
         return children
 
     def grow(self, work: Work, columns: Array, jobs: np.ndarray) -> None:

@@ -12,7 +12,7 @@ from ..devices import Device, array_module, to_host
 from ..devices.base import Result
 from ..devices.order import copy_into, repays_kernel
 from ..kernels.cpu.sketch import write_borders
-from ..kernels.rules.layout import MISSING, Array
+from ..kernels.rules.layout import MISSING, SPARE_CODES, Array
 from ..kernels.rules.primitives import LANES
 from ..tables import Schema, Table
 
@@ -31,7 +31,7 @@ class Encoding(NamedTuple):
 
 class Coded(NamedTuple):
     encoding: Encoding
-    codes: Array  # uint16 (n_rows, n_features), followed in memory by LANES more: vector loads overrun
+    codes: Array  # uint16 (n_rows, n_features), followed in memory by SPARE_CODES
     columns: Array  # their transpose, which large nodes on the CPU read faster; or empty
 
 
@@ -99,7 +99,7 @@ def map_numbered(function: Callable[[slice, Array], Result], table: Table, devic
 
 def empty_coded(encoding: Encoding, n_rows: int, device: Device) -> Coded:
     xp, n_features = device.xp, len(encoding.exact)
-    codes = xp.empty(n_rows * n_features + LANES, np.uint16)[:-LANES].reshape(n_rows, n_features)
+    codes = xp.empty(n_rows * n_features + SPARE_CODES, np.uint16)[:-SPARE_CODES].reshape(n_rows, n_features)
     return Coded(encoding, codes, xp.empty((n_features if xp is np else 0, n_rows), np.uint16))
 
 

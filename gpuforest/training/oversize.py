@@ -14,7 +14,7 @@ import numpy as np
 
 from ..devices import Device, to_host
 from ..devices.cpu import CpuDevice, host_free_bytes
-from ..kernels.rules.layout import Array, Entries, Features, Slots, Trees, Work
+from ..kernels.rules.layout import SPARE_CODES, Array, Entries, Features, Slots, Trees, Work
 from ..kernels.rules.nodes import END, START
 from ..kernels.rules.primitives import LANES
 from . import memory
@@ -36,7 +36,7 @@ def _padded(array: np.ndarray) -> np.ndarray:
 def cut_part(work: Work, start: int, end: int) -> Work:
     """The positions from `start` to `end`, counted from 0. Entry i has row i of the part's codes."""
     n_entries, n_features, entries = end - start, work.codes.shape[1], work.entries
-    codes = np.empty(n_entries * n_features + LANES, np.uint16)[:-LANES].reshape(n_entries, n_features)
+    codes = np.empty(n_entries * n_features + SPARE_CODES, np.uint16)[:-SPARE_CODES].reshape(n_entries, n_features)
     np.take(work.codes, entries.rows[start:end], axis=0, out=codes, mode="clip")  # the default mode copies twice
     own = (np.arange(n_entries, dtype=np.int32), entries.weights[start:end], entries.targets[:, start:end])
     trees = work.trees._replace(bounds=np.clip(work.trees.bounds - start, 0, n_entries))
@@ -48,7 +48,7 @@ def _ship(part: Work, device: Device) -> Work:
     xp, (n_entries, n_features), codes = device.xp, part.codes.shape, part.codes
     features = part.features if part.limits.random_cuts else part.features._replace(levels=np.zeros(1))
     return Work(
-        device.put(codes.base)[:-LANES].reshape(n_entries, n_features),
+        device.put(codes.base)[:-SPARE_CODES].reshape(n_entries, n_features),
         Features(*map(device.put, features)),
         part.limits,
         Trees(*map(device.put, part.trees)),

@@ -17,7 +17,7 @@ from ..devices import Device, to_host
 from ..devices.base import Result
 from ..devices.cpu import CpuDevice, host_free_bytes
 from ..kernels.cpu.context import DENSE_ONE_IN
-from ..kernels.rules.primitives import LANES
+from ..kernels.rules.layout import SPARE_CODES
 from ..tables import ArrayTable, Table
 from . import memory
 from .encoding import Coded, Encoding, empty_coded, fill_codes, map_numbered
@@ -101,8 +101,8 @@ def wants_columns(plan: Plan, n_bytes: int) -> bool:
 
 
 def host_cells(plan: Plan) -> np.ndarray:
-    """Room on the host for the codes, flat, and for the LANES elements that follow them."""
-    n_cells = plan.sampling.n_rows * len(plan.directions) + LANES
+    """Room on the host for the codes, flat, and for the SPARE_CODES that follow them."""
+    n_cells = plan.sampling.n_rows * len(plan.directions) + SPARE_CODES
     if 2 * n_cells > _spare_bytes(plan) or (2 * n_cells > MAPPED_BYTES and _draws_few_rows(plan)):
         try:
             return np.frombuffer(_map_file(2 * n_cells), np.uint16)
@@ -113,7 +113,7 @@ def host_cells(plan: Plan) -> np.ndarray:
 
 
 def host_coded(encoding: Encoding, cells: np.ndarray, with_columns: bool = False) -> Coded:
-    codes = cells[:-LANES].reshape(-1, len(encoding.exact))
+    codes = cells[:-SPARE_CODES].reshape(-1, len(encoding.exact))
     columns = np.empty((codes.shape[1] if with_columns else 0, len(codes)), np.uint16)
     return Coded(put_encoding(encoding, CpuDevice(1)), codes, columns)
 

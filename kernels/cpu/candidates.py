@@ -5,14 +5,14 @@ from typing import Any, NamedTuple
 from ..compiler import cpu_step
 from ..rules.layout import MISSING, Number
 from ..rules.nodes import Node, wants_candidate
-from ..rules.primitives import LANES, i32, i64, where
+from ..rules.primitives import LANES, i64, where
 from ..rules.random import feature_walk
-from .context import Context, Source
-from .simd import at, load, prefetch, store
+from .context import CACHED_CODES, SHORT_ROW, Context
+from .lanes import shelve, transpose
+from .simd import at, lane_numbers, load, prefetch, store
 
 _CHUNK_ROWS = 128  # their cache lines stay in L1 from one feature to the next
 _DENSE_CHUNK_ROWS = 4096  # here only the row numbers are read again
-SHORT_ROW = 64  # features
 
 
 class Walk(NamedTuple):
@@ -28,13 +28,28 @@ def start_walk(c: Context, node: Node) -> Walk:
 
 
 @cpu_step
-def pick_features(c: Context, node: Node, walk: Walk, n_found: Number, first: Number, room: Number) -> tuple[Walk, int]:
-    """Fill `picked` from `first` with features that are candidates unless constant. Returns where they end."""
-    position, slot, end, s = walk.position, walk.slot, i64(first), c.scratch
-    while end < room and position < c.source.prime and wants_candidate(c.limits, n_found + end - first, position):
-        feature = c.source.order[slot]
-        s.picked[end], index = feature, max(feature, 0)
-        end += (feature >= 0) & ((node.start < s.constant_from[index]) | (node.end > s.constant_to[index]))
+def _reads_whole_rows(c: Context, node: Node) -> Number:
+    return c.source.n_features <= SHORT_ROW and node.end - node.start < c.source.dense_rows
+
+
+@cpu_step
+def pick_features(c: Context, node: Node, walk: Walk, n_found: Number, room: Number) -> tuple[Walk, int]:
+    """Fill `picked` with features that are candidates unless constant, and say how many there are.
+
+    Where more cost little to fetch, some spare ones follow, in case of constants.
+    """
+    position, slot, end, s = walk.position, walk.slot, 0, c.scratch
+    order, n_spare = at(c.source.order, node.tree * c.source.prime), 0
+    if _reads_whole_rows(c, node):
+        n_spare = 2 + (c.source.n_features >> 4)
+    while (
+        end < room
+        and position < c.source.prime
+        and wants_candidate(c.limits, n_found + max(end - n_spare, 0), position)
+    ):
+        feature = max(order[slot], 0)
+        s.picked[end], s.positions[end] = feature, position
+        end += (order[slot] >= 0) & ((node.start < s.constant_from[feature]) | (node.end > s.constant_to[feature]))
         position, slot = position + 1, slot + walk.step
         slot -= where(slot >= c.source.prime, c.source.prime, 0)
     return Walk(position, slot, walk.step), end
@@ -47,53 +62,60 @@ def note_constant(c: Context, node: Node, feature: Number) -> None:
 
 
 @cpu_step
-def note_all_constants(c: Context, node: Node) -> None:
-    """In short rows, this costs little more than testing one feature."""
-    s, n_features = c.scratch, c.source.n_features
-    for feature in range(0, n_features, LANES):
-        codes = at(c.source.by_row, feature)
-        first = load(codes, c.rows[node.start] * n_features)
-        differences = first & 0
-        for i in range(node.start + 1, node.end):
-            differences |= load(codes, c.rows[i] * n_features) ^ first
-        old_from, old_to = load(s.constant_from, feature), load(s.constant_to, feature)
-        news = (differences == 0) & ((old_from > node.start) | (old_to < node.end))  # keep an ancestor's wider range
-        store(s.constant_from, feature, where(news, node.start, old_from))
-        store(s.constant_to, feature, where(news, node.end, old_to))
-
-
-@cpu_step
-def ranked(source: Source, feature: Number, code: Number) -> Number:
-    """A category's code as this tree reads it: its level's rank."""
-    return i32(code if code == MISSING else source.ranks[source.category_starts[feature] + code])
-
-
-@cpu_step
 def gather_stride(n_rows: Number) -> Number:
     return (n_rows + 2 * LANES - 1) & -LANES
+
+
+@cpu_step
+def _gather_singly(c: Context, rows: Any, n_rows: Number, n_picked: Number) -> None:
+    source, dense = c.source, n_rows >= c.source.dense_rows
+    row_step, chunk = 1 if dense else source.n_features, _DENSE_CHUNK_ROWS if dense else _CHUNK_ROWS
+    for first in range(0, n_rows, chunk):
+        for slot in range(n_picked):
+            feature, codes = c.scratch.picked[slot], at(c.scratch.gathered, slot * gather_stride(n_rows))
+            column = at(source.by_column, feature * source.n_table_rows) if dense else at(source.by_row, feature)
+            end = min(first + chunk, n_rows)
+            for start in range(first, end & -8, 8):
+                for i in range(8):
+                    codes[start + i] = column[rows[start + i] * row_step]
+            for i in range(end & -8, end):
+                codes[i] = column[rows[i] * row_step]
+
+
+@cpu_step
+def _gather_short_rows(c: Context, rows: Any, n_rows: Number, n_picked: Number) -> None:
+    """Transpose LANES rows at a time, as pairs of features. Runs of LANES features that were not picked are skipped."""
+    s, pairs, n_features, runs = c.scratch, c.tiles.pairs, c.source.n_features, 0
+    for slot in range(n_picked):
+        runs |= 1 << (s.picked[slot] >> 4)
+    far = c.source.n_table_rows * n_features > 2 * CACHED_CODES and n_rows * n_features > CACHED_CODES >> 3
+    for i in range(0, n_rows, LANES):
+        if far and i + 5 * LANES <= n_rows:
+            for k in range(i + 4 * LANES, i + 5 * LANES):
+                prefetch(c.source.by_row, rows[k] * n_features)
+                prefetch(c.source.by_row, rows[k] * n_features + n_features - 1)
+        offsets = shelve(i64(where(lane_numbers() < n_rows - i, load(rows, i), rows[0])) * n_features)
+        for first in range(0, n_features, LANES):
+            if runs >> (first >> 4) & 1:
+                transpose(at(c.source.by_row, first), offsets, at(pairs, first >> 1), 1)
+        for slot in range(n_picked):
+            feature = s.picked[slot]
+            store(s.gathered, slot * gather_stride(n_rows) + i, pairs[feature >> 1] >> ((feature & 1) << 4))
 
 
 @cpu_step
 def gather(c: Context, node: Node, n_picked: Number) -> None:
     """Copy the picked features' codes to `gathered`, each padded with its first code."""
     source, s, n_rows, rows = c.source, c.scratch, i64(node.end - node.start), at(c.rows, node.start)
-    stride, dense = gather_stride(n_rows), n_rows >= source.dense_rows
-    row_step = 1 if dense else source.n_features
-    chunk, end = _DENSE_CHUNK_ROWS if dense else _CHUNK_ROWS, 0
-    while end < n_rows:
-        first, end = end, min(end + chunk, n_rows)
-        if row_step <= SHORT_ROW and not dense:
-            for i in range(end, min(end + _CHUNK_ROWS, n_rows)):
-                prefetch(source.by_row, rows[i] * row_step)
-                prefetch(source.by_row, rows[i] * row_step + row_step - 1)
-        for slot in range(n_picked):
-            feature, codes = s.picked[slot], at(s.gathered, slot * stride)
-            column = at(source.by_column, feature * source.n_table_rows) if dense else at(source.by_row, feature)
-            for i in range(first, end):
-                codes[i] = column[rows[i] * row_step]
+    stride = gather_stride(n_rows)
+    if _reads_whole_rows(c, node):
+        _gather_short_rows(c, rows, n_rows, n_picked)
+    else:
+        _gather_singly(c, rows, n_rows, n_picked)
     for slot in range(n_picked):
         codes = at(s.gathered, slot * stride)
-        if source.has_categories and source.category_starts[s.picked[slot]] >= 0:
+        if source.category_starts[s.picked[slot]] >= 0:  # a tree reads a category as its levels' ranks
+            ranks = at(source.ranks, node.tree * source.n_ranks + source.category_starts[s.picked[slot]])
             for i in range(n_rows):
-                codes[i] = ranked(source, s.picked[slot], codes[i])
+                codes[i] = MISSING if codes[i] == MISSING else ranks[codes[i]]
         store(codes, n_rows, codes[0])

@@ -8,9 +8,9 @@ from ..compiler import cpu_step
 from ..rules.bins import FIRST_BIN, Bins, bin_of, last_code
 from ..rules.gain import TILE_ROWS
 from ..rules.layout import MISSING, Number
-from ..rules.primitives import LANES, has_dtype, i32, where
+from ..rules.primitives import LANES, has_dtype, i32, i64, where
 from .context import COPIED_CELLS, Context
-from .simd import at, lane, lane_numbers, load, running_sum, spread, store, total
+from .simd import at, count_set, lane, lane_numbers, load, running_sum, spread, store, store_chosen, total
 from .weigh import Weighing
 
 
@@ -30,13 +30,31 @@ def _shape_for(weighing: Weighing, bins: Bins) -> Shape:
 
 
 @cpu_step
-def _add_rows(cells: Any, indices: Any, addends: Any, n_rows: Number) -> None:
-    for i in range(n_rows):
+def add_rows(cells: Any, indices: Any, addends: Any, n_rows: Number) -> None:
+    whole = n_rows & -8
+    for first in range(0, whole, 8):
+        for i in range(8):
+            cells[indices[first + i]] += addends[first + i]
+    for i in range(whole, n_rows):
         cells[indices[i]] += addends[i]
 
 
 @cpu_step
-def _count_tile(c: Context, weighing: Weighing, codes: Any, bins: Bins, shape: Shape, first: Number) -> None:
+def _add_sparse_rows(c: Context, cells: Any, codes: Any, low: Number, addends: Any, n_rows: Number) -> None:
+    """Like `add_rows`, without the rows of the lowest code."""
+    s, n_chosen = c.scratch, 0
+    for i in range(0, n_rows, LANES):
+        chosen = (load(codes, i) != low) & (lane_numbers() < n_rows - i)
+        store_chosen(s.chosen_indices, n_chosen, load(s.indices, i), chosen)
+        store_chosen(s.chosen, n_chosen, load(addends, i), chosen)
+        n_chosen += count_set(chosen)
+    add_rows(cells, s.chosen_indices, s.chosen, n_chosen)
+
+
+@cpu_step
+def _count_tile(
+    c: Context, weighing: Weighing, codes: Any, bins: Bins, shape: Shape, first: Number, sparse: Number
+) -> None:
     s, labels, n_rows = c.scratch, has_dtype(c.targets, np.int32), min(weighing.n_rows - first, TILE_ROWS)
     copies, width = (lane_numbers() & (shape.n_copies - 1)) * (shape.n_cells * shape.width), shape.width
     for extra in range(1 + (labels & weighing.counts_rows)):
@@ -46,7 +64,11 @@ def _count_tile(c: Context, weighing: Weighing, codes: Any, bins: Bins, shape: S
                 index += width * (spread(i32(weighing.n_cells)) if extra else load(s.row_cells, first + i))
             store(s.indices, i, index)
         for cell in range(1 if labels else shape.n_cells):
-            _add_rows(at(s.cells, cell * width), s.indices, at(s.addends, (cell + extra) * c.stride + first), n_rows)
+            cells, addends = at(s.cells, cell * width), at(s.addends, (cell + extra) * c.stride + first)
+            if sparse:
+                _add_sparse_rows(c, cells, at(codes, first), bins.low, addends, n_rows)
+            else:
+                add_rows(cells, s.indices, addends, n_rows)
 
 
 @cpu_step
@@ -114,20 +136,37 @@ def _accumulate_wide(c: Context, n_cells: Number, width: Number) -> None:
 
 
 @cpu_step
-def count_bins(c: Context, weighing: Weighing, codes: Any, bins: Bins, one_cut: Number) -> tuple[Number, Number]:
+def _restore_lowest(c: Context, left: Any, n_sums: Number, width: Number) -> None:
+    """The rows that were left out are what the totals lack."""
+    for place in range(i64(has_dtype(c.targets, np.int32)), n_sums):
+        sums = at(left, place * width)
+        lacking = c.scratch.totals[place] - sums[width - 1]
+        for i in range(0, width, LANES):
+            store(sums, i, where(lane_numbers() + i < FIRST_BIN, load(sums, i), load(sums, i) + lacking))
+
+
+@cpu_step
+def count_bins(
+    c: Context, weighing: Weighing, codes: Any, bins: Bins, one_cut: Number, has_totals: Number
+) -> tuple[Number, Number]:
     """Returns the width of the sums, and whether they are in `wide_left` rather than `left`."""
-    shape, wide = _shape_for(weighing, bins), weighing.n_rows * weighing.largest_addend >= 2**31
-    one_cut &= not has_dtype(c.targets, np.int32)
-    shape = Shape(1, shape.n_cells, shape.width) if one_cut else shape
-    for first in range(0, weighing.n_rows, TILE_ROWS):
+    n_rows, labels = weighing.n_rows, has_dtype(c.targets, np.int32)
+    shape, wide = _shape_for(weighing, bins), n_rows * weighing.largest_addend >= 2**31
+    n_lowest = count_set(load(codes, 0) == bins.low) + count_set(load(codes, n_rows - LANES) == bins.low)
+    one_cut &= not labels
+    sparse = n_lowest > LANES + 2 and not one_cut and (has_totals or not labels)
+    shape = Shape(1, shape.n_cells, shape.width) if one_cut or (sparse and bins.count > 8) else shape
+    for first in range(0, n_rows, TILE_ROWS):
         if one_cut:
             _count_two_bins(c, weighing, codes, bins, shape, first)
         else:
-            _count_tile(c, weighing, codes, bins, shape, first)
+            _count_tile(c, weighing, codes, bins, shape, first, sparse)
         if wide:
             _empty_cells(c, shape)
     if wide:
         _accumulate_wide(c, shape.n_cells, shape.width)
+        _restore_lowest(c, c.scratch.wide_left, 2 * shape.n_cells * sparse, shape.width)
     else:
         _accumulate(c, shape)
+        _restore_lowest(c, c.scratch.left, 2 * shape.n_cells * sparse, shape.width)
     return shape.width, wide

@@ -6,15 +6,16 @@ import numpy as np
 
 from ..compiler import cpu_step
 from ..rules.bins import FIRST_BIN, Bins, can_zoom, crowd_weight, cut_code, first_bins, varies, widen_range, zoom
+from ..rules.gain import Sums
 from ..rules.layout import MISSING, Number
-from ..rules.nodes import MISSING_LEFT, Node, Split, beats, no_split
+from ..rules.nodes import MISSING_LEFT, Node, Split, beats, no_split, wants_candidate
 from ..rules.primitives import LANES, has_dtype, i32, i64, where
 from ..rules.random import priority
 from .candidates import gather, gather_stride, note_constant, pick_features, start_walk
 from .cells import count_bins
 from .context import Context
 from .score import Best, Cuts, no_best, score_cuts
-from .simd import at, count_set, first_set, lane, lane_numbers, largest, load, smallest, spread, store
+from .simd import at, count_set, lane, lane_numbers, largest, load, set_bits, smallest, spread, store, trailing_zeros
 from .weigh import Weighing
 
 
@@ -63,21 +64,20 @@ def _scan(
     for side in range(i64(has_missing), -1, -1):
         if has_missing and not side:
             _move_missing_right(left, 2 * (weighing.n_cells + weighing.counts_rows), width)
-        cuts = Cuts(left, width, c.scratch.bin_numbers, FIRST_BIN, side * MISSING_LEFT, c.source.directions[feature])
-        best = score_cuts(c, weighing, cuts, best)
+        cuts = Cuts(
+            left,
+            width,
+            c.scratch.totals,
+            c.scratch.bin_numbers,
+            FIRST_BIN,
+            side * MISSING_LEFT,
+            c.source.directions[feature],
+        )
+        best = score_cuts(
+            c, Sums(weighing.n_channels, 2 * weighing.n_cells, c.scratch.zeros, weighing.judge), cuts, best
+        )
     limit = crowd_weight(c.scratch.totals[0], weighing.n_rows)
     return best, _crowded_bin(left, bins, limit) if can_zoom(bins) else 0
-
-
-@cpu_step
-def _try_bins(
-    c: Context, weighing: Weighing, codes: Any, bins: Bins, has_missing: Number, feature: Number, one_cut: Number
-) -> tuple[Best, Number]:
-    """The best cut between these bins in each lane, and the bin to zoom into, if any."""
-    width, wide = count_bins(c, weighing, codes, bins, one_cut)
-    if wide:
-        return _scan(c, weighing, c.scratch.wide_left, bins, width, has_missing, feature)
-    return _scan(c, weighing, c.scratch.left, bins, width, has_missing, feature)
 
 
 @cpu_step
@@ -87,7 +87,7 @@ def _keep_better(split: Split, best: Best, bins: Bins, feature: Number, rank: Nu
     gain = largest(best.gain)
     cuts = where(best.gain == gain, best.cut, 2 * MISSING_LEFT)
     cut = smallest(cuts)
-    return Split(gain, rank, feature, cut_code(bins, cut), lane(best.middle, first_set(cuts == cut)))
+    return Split(gain, rank, feature, cut_code(bins, cut), lane(best.middle, trailing_zeros(set_bits(cuts == cut))))
 
 
 @cpu_step
@@ -97,12 +97,14 @@ def search_histograms(c: Context, node: Node, weighing: Weighing) -> tuple[Split
     room = LANES if LANES * stride <= c.gather_room else c.gather_room // stride
     split, walk, n_found, kept = no_split(), start_walk(c, node), 0, -1
     while True:
-        walk, n_picked = pick_features(c, node, walk, n_found, 0, room)
+        walk, n_picked = pick_features(c, node, walk, n_found, room)
         if n_picked == 0:
             return split, kept
         gather(c, node, n_picked)
         kept = -1
         for slot in range(n_picked):
+            if not wants_candidate(c.limits, n_found, s.positions[slot]):
+                return split, kept
             feature, codes = s.picked[slot], at(s.gathered, slot * stride)
             low, high, has_missing = _code_range(codes, n_rows)
             if not varies(low, high, has_missing):
@@ -113,7 +115,11 @@ def search_histograms(c: Context, node: Node, weighing: Weighing) -> tuple[Split
             bins = first_bins(c.limits, c.source.levels, start, node, feature, low, high)
             one_cut = bins.count <= 2  # such bins never zoom
             while crowded:
-                best, crowded = _try_bins(c, weighing, codes, bins, has_missing, feature, one_cut)
+                width, wide = count_bins(c, weighing, codes, bins, one_cut, n_found > 1)
+                if wide:
+                    best, crowded = _scan(c, weighing, s.wide_left, bins, width, has_missing, feature)
+                else:
+                    best, crowded = _scan(c, weighing, s.left, bins, width, has_missing, feature)
                 split = _keep_better(split, best, bins, feature, priority(node.key, feature))
                 if crowded:
                     bins = zoom(bins, crowded, n_rows)

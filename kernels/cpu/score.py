@@ -1,4 +1,4 @@
-"""Score LANES cuts at a time, from the sums on their left. The lanes are bins, or a tiny node's features."""
+"""Score LANES cuts at a time, from the sums on their left. The lanes are one node's bins, or a squad's nodes."""
 
 from typing import Any, NamedTuple
 
@@ -6,12 +6,11 @@ import numpy as np
 
 from ..compiler import cpu_step
 from ..rules.gain import NO_GAIN, Sides, Sums, scoring, sides
-from ..rules.layout import Number
+from ..rules.layout import MISSING, SQUARES, Limits, Number
 from ..rules.nodes import cut_beats
 from ..rules.primitives import LANES, f32, has_dtype, i32, where
 from .context import Context
 from .simd import at, load, spread, store
-from .weigh import Weighing
 
 
 class Best(NamedTuple):
@@ -25,6 +24,7 @@ class Best(NamedTuple):
 class Cuts(NamedTuple):
     left: Any  # (n_sums, count)
     count: Any
+    totals: Any  # (n_sums,)
     names: Any  # int32 (count,): a bin or a code for each cut
     lowest: Any  # cuts with lower names are skipped
     side: Any  # MISSING_LEFT or 0
@@ -46,18 +46,42 @@ _score = cpu_step(scoring(_sides_of))
 
 
 @cpu_step
-def score_cuts(c: Context, weighing: Weighing, cuts: Cuts, best: Best) -> Best:
-    sums = Sums(weighing.n_channels, 2 * weighing.n_cells, c.scratch.zeros, weighing.judge)
-    best_gain, best_cut, best_middle = best
+def _score_all(c: Context, limits: Limits, sums: Sums, cuts: Cuts) -> Number:
+    """Fill `gains`, and return each lane's highest."""
+    top = spread(NO_GAIN)
     for i in range(0, cuts.count, LANES):
         if has_dtype(c.targets, np.int32):  # rows were added to their classes only
             weight = load(cuts.left, cuts.count + i)
-            for place in range(2, weighing.n_channels + 1):
+            for place in range(2, sums.n_channels + 1):
                 weight += load(cuts.left, place * cuts.count + i)
             store(cuts.left, i, weight)
-        gain, middle = _score(c.limits, sums, (at(cuts.left, i), cuts.count, c.scratch.totals), cuts.direction)
-        names = load(cuts.names, i)
-        better = cut_beats(gain, names + cuts.side, best_gain, best_cut) & (names >= cuts.lowest)
-        best_gain, best_cut = where(better, gain, best_gain), where(better, names + cuts.side, best_cut)
-        best_middle = where(better, middle, best_middle)
-    return Best(best_gain, best_cut, best_middle)
+        gain, middle = _score(limits, sums, (at(cuts.left, i), cuts.count, cuts.totals), cuts.direction)
+        gain = where(load(cuts.names, i) >= cuts.lowest, gain, NO_GAIN)
+        store(c.scratch.gains, i, gain)
+        if limits.monotonic:
+            store(c.scratch.middles, i, middle)
+        top = max(top, gain)
+    return top
+
+
+@cpu_step
+def score_cuts(c: Context, sums: Sums, cuts: Cuts, best: Best) -> Best:
+    """The best gain comes first, and its cut afterwards: together, each step would wait for the one before."""
+    limits, labels = c.limits, has_dtype(c.targets, np.int32)
+    if (
+        limits.criterion == SQUARES
+        and limits.min_leaf == 1
+        and not limits.monotonic
+        and (labels or sums.n_channels == 1)
+    ):
+        usual = Limits(SQUARES, 0, 0, 0, 0, 1, False, False, False)  # as constants, for a loop without branches
+        gain = _score_all(c, usual, Sums(sums.n_channels if labels else 1, 0, sums.zeros, sums.judge), cuts)
+    else:
+        gain = _score_all(c, limits, sums, cuts)
+    cut, middle = spread(i32(MISSING)), best.middle
+    for i in range(0, cuts.count, LANES):
+        cut = min(cut, where(load(c.scratch.gains, i) == gain, load(cuts.names, i), MISSING))
+    for i in range(0, cuts.count * limits.monotonic, LANES):
+        middle = where(load(cuts.names, i) == cut, load(c.scratch.middles, i), middle)
+    better = cut_beats(gain, cut + cuts.side, best.gain, best.cut)
+    return Best(max(gain, best.gain), where(better, cut + cuts.side, best.cut), where(better, middle, best.middle))

@@ -12,6 +12,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, type_callable
 
+from ..compiler import cpu_step
 from ..rules.primitives import LANES, Vector, common, convert, converted
 
 _I32 = ir.IntType(32)
@@ -56,6 +57,14 @@ def _define_comparison(function: Any, symbol: str) -> None:
     _define(function, lambda builder, dtype, a, b: _compare(builder, dtype, symbol, a, b), gives_mask=True)
 
 
+def _quotient(builder: Any, dtype: Any, a: Any, b: Any) -> Any:
+    """Of whole numbers in [0, 2**31). CPUs divide no integer vectors, but float64 is exact for these."""
+    real = ir.VectorType(ir.DoubleType(), LANES)
+    return builder.fptosi(builder.fdiv(builder.sitofp(a, real), builder.sitofp(b, real)), a.type)
+
+
+type_callable(operator.invert)(lambda _: lambda mask: mask if mask == _MASK else None)
+lower_builtin(operator.invert, Vector)(lambda context, builder, _, args: builder.not_(args[0]))
 _define_arithmetic("add", "add", "fadd")
 _define_arithmetic("sub", "sub", "fsub")
 _define_arithmetic("mul", "mul")
@@ -64,7 +73,8 @@ _define_arithmetic("and", "and_")
 _define_arithmetic("or", "or_")
 _define_arithmetic("xor", "xor")
 _define_arithmetic("lshift", "shl")
-_define_arithmetic("rshift", "ashr")
+_define(operator.rshift, lambda builder, dtype, a, b: (builder.ashr if dtype.signed else builder.lshr)(a, b))
+_define(operator.floordiv, _quotient)
 for _name, _symbol in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}.items():
     _define_comparison(getattr(operator, _name), _symbol)
 _define(min, lambda builder, dtype, a, b: builder.select(_compare(builder, dtype, "<", a, b), a, b))
@@ -94,19 +104,6 @@ def at(typing: Any, data: Any, index: Any) -> Any:
 
 
 @intrinsic
-def pointers(typing: Any, arrays: Any) -> Any:
-    """The same named tuple, with a pointer for each array."""
-    result = types.BaseTuple.from_types([types.CPointer(kind.dtype) for kind in arrays], arrays.instance_class)
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        members = zip(arrays, cgutils.unpack_tuple(builder, args[0]), strict=True)
-        data = [context.make_array(kind)(context, builder, value).data for kind, value in members]
-        return context.make_tuple(builder, result, data)
-
-    return result(arrays), emit
-
-
-@intrinsic
 def recast(typing: Any, data: Any, like: Any) -> Any:
     """The pointer `data`, with the element type of the pointer `like`."""
     return like(data, like), lambda context, builder, _, args: builder.bitcast(args[0], args[1].type)
@@ -114,7 +111,7 @@ def recast(typing: Any, data: Any, like: Any) -> Any:
 
 @intrinsic
 def halves(typing: Any, data: Any, index: Any) -> Any:
-    """Like `at`, but seeing each int64 as two int32, the low one first."""
+    """Like `at`, but seeing int32: an int64 is two, the low one first."""
     return types.CPointer(types.int32)(data, index), lambda *a: a[1].bitcast(_address(*a), _I32.as_pointer())
 
 
@@ -167,20 +164,6 @@ def lane(typing: Any, vector: Any, index: Any) -> Any:
     return vector.dtype(vector, index), lambda context, builder, _, args: builder.extract_element(*args)
 
 
-@intrinsic
-def permute(typing: Any, vector: Any, indices: Any) -> Any:
-    """The lanes that `indices` names, modulo LANES. LLVM knows this pattern for one instruction."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        result, wrapped = args[0], builder.and_(args[1], _INDICES([LANES - 1] * LANES))
-        for i in map(_I32, range(LANES)):
-            chosen = builder.extract_element(args[0], builder.extract_element(wrapped, i))
-            result = builder.insert_element(result, chosen, i)
-        return result
-
-    return vector(vector, indices), emit
-
-
 def _reduction(integer: str, real: str = "") -> Any:
     def reduce(typing: Any, vector: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -196,21 +179,39 @@ def _reduction(integer: str, real: str = "") -> Any:
 
 
 # Over the lanes of a vector of signed integers, or of floats without NaN.
-smallest, largest, total = _reduction("smin", "fmin"), _reduction("smax", "fmax"), _reduction("add")
+smallest, largest = _reduction("smin", "fmin"), _reduction("smax", "fmax")
+total, any_bits = _reduction("add"), _reduction("or")
 
 
-def _mask_count(name: str, *flags: Any) -> Any:
-    def count(typing: Any, mask: Any) -> Any:
-        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            bits = builder.zext(builder.bitcast(args[0], ir.IntType(LANES)), ir.IntType(64))
-            return _call(builder, name, bits.type, bits, *flags)
+@intrinsic
+def set_bits(typing: Any, mask: Any) -> Any:
+    """A bit for each lane."""
 
-        return types.int64(mask), emit
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.zext(builder.bitcast(args[0], ir.IntType(LANES)), ir.IntType(64))
+
+    return types.int64(mask), emit
+
+
+@intrinsic
+def lanes_of(typing: Any, bits: Any) -> Any:
+    """The reverse of `set_bits`, for a uint16."""
+    return _MASK(bits), lambda context, builder, _, args: builder.bitcast(args[0], context.get_value_type(_MASK))
+
+
+def _bit_count(name: str, *flags: Any) -> Any:
+    def count(typing: Any, bits: Any) -> Any:
+        return bits(bits), lambda context, builder, _, args: _call(builder, name, args[0].type, args[0], *flags)
 
     return intrinsic(count)
 
 
-count_set, first_set = _mask_count("ctpop"), _mask_count("cttz", cgutils.false_bit)
+count_bits, trailing_zeros = _bit_count("ctpop"), _bit_count("cttz", cgutils.false_bit)
+
+
+@cpu_step
+def count_set(mask: Any) -> Any:
+    return count_bits(set_bits(mask))
 
 
 @intrinsic

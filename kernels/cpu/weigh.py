@@ -5,13 +5,25 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..compiler import by_targets, cpu_step
-from ..rules.bins import TINY_ROWS
 from ..rules.gain import UNIT, Judge, Scale, in_node_units, node_judge, node_scale, target_units, weight_units
 from ..rules.layout import Number
 from ..rules.nodes import Node
 from ..rules.primitives import LANES, f32, has_dtype, i32, i64, where
 from .context import Context
-from .simd import at, count_set, lane_numbers, largest, load, running_sum, smallest, spread, store, total
+from .simd import (
+    any_bits,
+    at,
+    count_bits,
+    count_set,
+    lane_numbers,
+    largest,
+    load,
+    running_sum,
+    smallest,
+    spread,
+    store,
+    total,
+)
 
 
 class Weighing(NamedTuple):
@@ -49,7 +61,7 @@ def _conclude(c: Context, node: Node, n_channels: Number, scale: Scale, heaviest
         for i in range(0, n_rows, LANES):
             store(ones, i, 1)
         s.totals[2 * n_cells] = n_rows
-    judge = node_judge(c.limits, node, scale, s.totals[0], c.min_weight, s.origins[n_channels - 1])
+    judge = node_judge(c.limits, node, scale, s.totals[0], c.source.min_weight[node.tree], s.origins[n_channels - 1])
     largest_addend = i32(UNIT) if has_dtype(c.targets, np.float64) else weight_units(heaviest, scale)
     return Weighing(n_rows, n_channels, n_cells, counts_rows, largest_addend, scale, judge)
 
@@ -83,21 +95,16 @@ def _weigh_channels(c: Context, node: Node) -> Weighing:
 
 
 @cpu_step
-def _sort_by_class(c: Context, start: Number, end: Number) -> None:
-    """An insertion sort. Partitions keep the order, so a tiny node's descendants find nothing to do."""
-    for i in range(start + 1, end):
-        j = i
-        while j > start and c.targets[j - 1] > c.targets[j]:
-            c.rows[j - 1], c.rows[j] = c.rows[j], c.rows[j - 1]
-            c.weights[j - 1], c.weights[j] = c.weights[j], c.weights[j - 1]
-            c.targets[j - 1], c.targets[j] = c.targets[j], c.targets[j - 1]
-            j -= 1
-
-
-@cpu_step
 def _number_classes(c: Context, labels: Any, n_rows: Number, lowest: Number, highest: Number) -> Number:
     """Put in `row_cells` which sum each row's class has, in ascending order of classes. Returns their number."""
     s, n_present = c.scratch, 0
+    if highest - lowest < 32:  # a bit for each class
+        bits = spread(i32(0))
+        for i in range(0, n_rows, LANES):
+            bits |= 1 << where(lane_numbers() < n_rows - i, load(labels, i) - lowest, 0)
+        for i in range(0, n_rows, LANES):
+            store(s.row_cells, i, count_bits(any_bits(bits) << ((31 + lowest - load(labels, i)) & 31)))
+        return i64(count_bits(any_bits(bits)))
     for i in range(n_rows):
         s.places[labels[i]] = 1
     for first in range(lowest, highest + 1, LANES):
@@ -111,16 +118,6 @@ def _number_classes(c: Context, labels: Any, n_rows: Number, lowest: Number, hig
     return n_present
 
 
-@cpu_step
-def _total_sorted_classes(c: Context, n_rows: Number) -> None:
-    """`indices` holds the rows' weights, and `row_cells` their sums."""
-    s, running, previous = c.scratch, 0, 0
-    for i in range(n_rows):
-        place = s.row_cells[i]
-        running, previous = where(place == previous, running, 0) + s.indices[i], place
-        s.totals[place], s.cell_ends[place >> 1] = running, i + 1
-
-
 def _weigh_labels(c: Context, node: Node) -> Weighing:
     """Only the classes present get a channel. A row adds to its class alone; the weight is their sum."""
     s, n_rows = c.scratch, i64(node.end - node.start)
@@ -130,13 +127,7 @@ def _weigh_labels(c: Context, node: Node) -> Weighing:
         return _pure()
     heaviest = _extremes(weights, n_rows)[1]
     scale = node_scale(c.limits, heaviest, f32(1))
-    if n_rows <= TINY_ROWS:
-        _sort_by_class(c, node.start, node.end)
     n_present, sums = _number_classes(c, labels, n_rows, lowest, highest), spread(0)
-    if n_rows <= TINY_ROWS:
-        for i in range(0, n_rows, LANES):
-            store(s.indices, i, weight_units(load(weights, i), scale))
-        _total_sorted_classes(c, n_rows)
     for i in range(0, n_rows, LANES):
         units = i64(where(lane_numbers() < n_rows - i, weight_units(load(weights, i), scale), 0))
         places, sums = load(s.row_cells, i), sums + units

@@ -13,7 +13,7 @@ import numpy as np
 from ..compiler import rule
 from .layout import MISSING, Array, Features, Limits, Number
 from .nodes import MISSING_LEFT, Node
-from .primitives import i32, i64, mul, where
+from .primitives import i32, i64, in_any_lane, mul, u32, where
 from .random import priority, uniform
 
 TINY_ROWS = 32  # nodes up to this size try every code, with no histogram
@@ -33,9 +33,9 @@ class Bins(NamedTuple):
 @rule
 def lay_bins(low: Number, high: Number, n_rows: Number) -> Bins:
     """Small nodes get few bins, since a scan costs as much for an empty bin as for a row."""
-    steps = np.uint32(max(high - low, 1))
-    count: Number = min(steps, np.uint32((64 if n_rows <= 256 else 128 if n_rows <= 2048 else MAX_BINS) - 4))
-    scale = np.uint32(count << 16) // steps if count < steps else np.uint32(1 << 16)
+    steps = u32(max(high - low, 1))
+    count = min(steps, u32(where(n_rows <= 256, i32(64), where(n_rows <= 2048, i32(128), MAX_BINS)) - 4))
+    scale = u32(count << 16) // steps
     return Bins(i32(low), i32(high), i32(count + 1), i32(scale))
 
 
@@ -60,10 +60,9 @@ def bin_of(bins: Bins, code: Number) -> Number:
 def last_code(bins: Bins, index: Number) -> Number:
     """The highest code in a bin."""
     n_bins = i32(index - FIRST_BIN + 1)
-    if n_bins >= bins.count:
-        return where(n_bins > bins.count, i32(MISSING - 1), bins.high)
-    steps = np.uint32((n_bins - 1) << 16) // np.uint32(max(bins.scale, 1))
-    return min(i32(bins.low + i32(steps)), bins.high)
+    steps = u32((n_bins - 1) << 16) // u32(max(bins.scale, 1))
+    inside = where(n_bins < bins.count, min(i32(bins.low + i32(steps)), bins.high), bins.high)
+    return where(n_bins > bins.count, i32(MISSING - 1), inside)
 
 
 @rule
@@ -97,40 +96,26 @@ def between(low: Number, high: Number, fraction: Number) -> Number:
 
 
 @rule
-def first_guess(low: Number, high: Number, fraction: Number) -> Number:
-    """Near enough at once, where levels are evenly spread."""
-    return low + i64(mul(fraction, high - low))
-
-
-@rule
 def code_near(levels: Array, start: Number, low: Number, high: Number, fraction: Number) -> Number:
-    """A code in [low, high) after which lies about `fraction` of the way from one's value to the other's."""
-    least, most = levels[start + low], levels[start + high]
+    """A code in [low, high) after which lies about `fraction` of the way from one's value to the other's; or `low`."""
+    first, last, top = start + i64(low), start + i64(high) - 1, start + i64(high)
+    least, most = levels[first], levels[top]
     point, slack = between(least, most, fraction), mul(most, 1 / 32) - mul(least, 1 / 32)
-    first, last = i64(low), i64(high - 1)
-    code = first_guess(low, high, fraction)
-    while first < last:
-        if levels[start + code] - slack > point:
-            last = code - 1
-        elif levels[start + code + 1] + slack <= point:
-            first = code + 1
-        else:
-            return code
-        code = (first + last) >> 1
-    return first
-
-
-@rule
-def cut_fraction(key: Number, feature: Number) -> Number:
-    return uniform(key, feature + 2)  # counters 0 and 1 of a node's key belong to its children
+    code = first + i64(mul(fraction, high - low))  # near enough at once, where levels are evenly spread
+    while in_any_lane(first < last):
+        too_high = levels[code] - slack > point
+        too_low = levels[min(code + 1, top)] + slack <= point
+        new_first = where(too_high, first, where(too_low, code + 1, code))
+        new_last = where(too_high, code - 1, where(too_low, last, code))
+        first, last = where(first < last, new_first, first), where(first < last, new_last, last)
+        code = max((first + last) >> 1, first)
+    return i32(first - start)
 
 
 @rule
 def random_cut(levels: Array, start: Number, low: Number, high: Number, key: Number, feature: Number) -> Number:
-    """The one cut that an extra-tree tries."""
-    if low >= high:
-        return i32(low)
-    return i32(code_near(levels, start, low, high, cut_fraction(key, feature)))
+    """The one cut that an extra-tree tries. Counters 0 and 1 of a node's key belong to its children."""
+    return code_near(levels, start, low, high, uniform(key, feature + 2))
 
 
 @rule

@@ -78,25 +78,21 @@ def power_below(value: Number, bits: Number) -> Number:
 @rule
 def node_scale(limits: Limits, heaviest: Number, spread: Number) -> Scale:
     """`spread` is the widest range of a channel. It is a float64 only for real targets: classes need no scale."""
-    weight = _ONE
-    if not limits.whole_weights or heaviest >= UNIT:
-        weight = f32(power_below(f64(heaviest), UNIT_BITS))
-    if not has_dtype(spread, np.float64):
-        return Scale(weight, 1.0)
-    return Scale(weight, power_below(mul(max(f64(spread), 1e-290), mul(heaviest, weight)), UNIT_BITS))
+    weight = where((heaviest < UNIT) & limits.whole_weights, _ONE, f32(power_below(f64(heaviest), UNIT_BITS)))
+    target = power_below(mul(max(f64(spread), 1e-290), mul(heaviest, weight)), UNIT_BITS)
+    return Scale(weight, where(has_dtype(spread, np.float64), target, 1.0))
 
 
 @rule
 def in_node_units(value: Number, origin: Number, scale: Scale) -> Number:
-    return f32(min(max(mul(f64(value) - origin, scale.target), -1e18), 1e18))
+    return f32(min(max(mul(f64(value) - f64(origin), scale.target), -1e18), 1e18))
 
 
 @rule
 def node_judge(limits: Limits, node: Any, scale: Scale, weight: Number, min_weight: Number, origin: Number) -> Judge:
-    lower, upper = _ZERO, _ZERO
-    if limits.monotonic:
+    lower = upper = least = max(f32(min(mul(min_weight, scale.weight), 1e30)), _ONE)
+    if limits.monotonic:  # nothing else reads the bounds
         lower, upper = in_node_units(node.lower, origin, scale), in_node_units(node.upper, origin, scale)
-    least = max(f32(min(mul(min_weight, scale.weight), 1e30)), _ONE)
     return Judge(_ONE / f32(weight), least, f32(limits.min_leaf), lower, upper)
 
 

@@ -8,6 +8,7 @@ Array = Any
 Number = Any  # in a rule: a scalar or, on the CPU, a vector of them
 
 MISSING = 65535  # the code of a missing value
+SPARE_CODES = 32  # follow a table's codes in memory, since vector loads overrun
 LEAF = -1  # the feature of a leaf
 SQUARES, ENTROPY, POISSON = range(3)  # Gini and squared error are both sums of squares
 UNCONSTRAINED = np.float64(1e30)  # targets are scaled to at most 1

@@ -7,7 +7,7 @@ import numpy as np
 from ..compiler import rule
 from .gain import NO_GAIN, Scale
 from .layout import MISSING, Array, Limits, Number, Slots
-from .primitives import f32, f64, i32, i64, reinterpret, where
+from .primitives import f32, f64, i32, i64, reinterpret, u64, where
 from .random import derive
 
 MISSING_LEFT = 1 << 16  # added to a cut that sends missing values left
@@ -98,7 +98,7 @@ def load_node(jobs: Array, index: Number) -> Node:
         i32(jobs[job + END]),
         i32(jobs[job + DEPTH]),
         i32(jobs[job + TURNS]),
-        np.uint64(jobs[job + KEY]),
+        u64(jobs[job + KEY]),
         reinterpret(jobs[job + LOWER]),
         reinterpret(jobs[job + UPPER]),
         reinterpret(jobs[job + DECREASE]),
@@ -117,7 +117,7 @@ def store_node(jobs: Array, index: Number, node: Node) -> None:
 @rule
 def child(node: Node, right: Number, middle: Number, direction: Number, bound: Number, decrease: Number) -> Node:
     """A child of a split at position `middle`. A monotonic feature puts `bound` between the two."""
-    rise = where(right, direction, -direction)
+    rise = where(right, direction, 0 - direction)
     return Node(
         node.tree,
         where(right, i32(middle), node.start),
@@ -141,7 +141,7 @@ def record_split(slots: Slots, node: Node, split: Split, parting: Parting) -> No
     """Missing values that a node has not met follow its larger child."""
     middle = np.uint32(parting.middle)
     larger_left = parting.middle - node.start > node.end - parting.middle
-    missing_left = where(parting.has_missing, split.cut >= MISSING_LEFT, larger_left)
+    missing_left = where(parting.has_missing != 0, split.cut >= MISSING_LEFT, larger_left)
     slots.used[middle] = True
     slots.records[middle, 0] = 2 * split.feature + missing_left
     slots.records[middle, 1] = (parting.low << 16) | parting.high

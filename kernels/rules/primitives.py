@@ -57,8 +57,8 @@ def convert(context: Any, builder: Any, value: Any, source: Any, target: Any) ->
         return (builder.fptosi if isinstance(old, types.Float) else builder.sitofp)(value, result)
     if isinstance(old, types.Float):
         return (builder.fpext if new.bitwidth > old.bitwidth else builder.fptrunc)(value, result)
-    widen = builder.sext if old.signed else builder.zext
-    return (widen if new.bitwidth > old.bitwidth else builder.trunc)(value, result)
+    widen = builder.sext if getattr(old, "signed", False) else builder.zext
+    return (widen if new.bitwidth > value.type.element.width else builder.trunc)(value, result)
 
 
 def converted(context: Any, builder: Any, values: Any, kinds: Any, target: Any) -> list[Any]:
@@ -79,6 +79,7 @@ def _conversion(dtype: Any) -> Any:
 
 _I32 = ir.IntType(32)
 i32, i64, f32, f64 = map(_conversion, (types.int32, types.int64, types.float32, types.float64))
+u32, u64 = map(_conversion, (types.uint32, types.uint64))
 _SAME_WIDTH = {
     types.int32: types.float32,
     types.float32: types.int32,
@@ -106,6 +107,17 @@ def where(typing: Any, condition: Any, chosen: Any, other: Any) -> Any:
         return choice
 
     return target(condition, chosen, other), emit
+
+
+@intrinsic
+def in_any_lane(typing: Any, condition: Any) -> Any:
+    """For a scalar, the condition itself."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        bits = builder.bitcast(args[0], ir.IntType(LANES)) if isinstance(condition, Vector) else args[0]
+        return builder.icmp_unsigned("!=", bits, bits.type(0))
+
+    return types.boolean(condition), emit
 
 
 @intrinsic

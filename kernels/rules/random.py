@@ -4,7 +4,7 @@ import numpy as np
 
 from ..compiler import rule
 from .layout import Array, Number, Sampling
-from .primitives import f64, i32, i64, mul
+from .primitives import f64, i32, i64, mul, u64
 
 BLOCK_ROWS = 8192  # a block draws within itself, so its counts fit shared memory
 
@@ -35,7 +35,7 @@ def below(bits: Number, limit: Number) -> Number:
 @rule
 def uniform(key: Number, counter: Number) -> Number:
     """A float64 in [0, 1)."""
-    return mul(f64(i32(derive(key, np.uint64(counter)) >> np.uint64(33))), 2.0**-31)
+    return mul(f64(i32(derive(key, u64(counter)) >> np.uint64(33))), 2.0**-31)
 
 
 @rule

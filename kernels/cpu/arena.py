@@ -1,0 +1,56 @@
+"""Many working arrays in one allocation. A named tuple describes them: Python fills it with lengths, and a kernel
+gets it back with pointers. Passing each as an array would cost more time, to call and to compile.
+"""
+
+import itertools
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import numpy as np
+from numba import types
+from numba.extending import intrinsic
+
+Codes = Annotated[Any, types.uint16]
+Int32s = Annotated[Any, types.int32]
+Int64s = Annotated[Any, types.int64]
+Floats = Annotated[Any, types.float32]
+Targets = Annotated[Any, None]  # of the targets' type
+
+_ALIGNMENT = 128  # bytes: the widest vector
+
+
+def _dtypes(fields: Any, targets: Any) -> list[Any]:
+    return [hint.__metadata__[0] or targets for hint in fields.__annotations__.values()]
+
+
+def lay_out(parts: list[tuple[Any, int]]) -> tuple[np.ndarray, np.ndarray]:
+    """Zeroed bytes, and where each array starts in them. A part is a tuple of lengths, and the lanes of an element."""
+    sizes = (
+        (length * n_lanes * dtype.bitwidth // 8 + _ALIGNMENT - 1) & -_ALIGNMENT
+        for lengths, n_lanes in parts
+        for length, dtype in zip(lengths, _dtypes(type(lengths), types.float64), strict=True)
+    )
+    offsets = np.array([0, *itertools.accumulate(sizes)])
+    arena = np.zeros(offsets[-1] + _ALIGNMENT, np.uint8)
+    return arena[-arena.ctypes.data % _ALIGNMENT :], offsets
+
+
+def carve(fields: Any, element_of: Callable[[Any], Any]) -> Any:
+    """The function that gives the named tuple `fields` of pointers."""
+
+    def pointers(typing: Any, arena: Any, offsets: Any, targets: Any) -> Any:
+        kinds = [types.CPointer(element_of(dtype)) for dtype in _dtypes(fields, targets.dtype)]
+        result = types.NamedTuple(kinds, fields)
+
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            starts = [
+                builder.load(builder.gep(args[1], [context.get_constant(types.intp, i)])) for i in range(len(kinds))
+            ]
+            places = zip((builder.gep(args[0], [start]) for start in starts), kinds, strict=True)
+            return context.make_tuple(
+                builder, result, [builder.bitcast(p, context.get_value_type(k)) for p, k in places]
+            )
+
+        return result(arena, offsets, targets), emit
+
+    return intrinsic(pointers)

@@ -1,0 +1,143 @@
+"""Vectors whose lanes work on different things: each has its own address, and a tuple of vectors holds LANES tuples.
+
+`pointer[vector]` reads or writes one element for each lane.
+"""
+
+import operator
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, type_callable
+
+from ..rules.primitives import LANES, Vector, convert
+
+HALF = LANES // 2
+_I32 = ir.IntType(32)
+_ALL = ir.VectorType(ir.IntType(1), LANES)([1] * LANES)
+
+
+def _addresses(builder: Any, data: Any, indices: Any, element: Any) -> Any:
+    """llvmlite checks that an index is a scalar, though LLVM takes vectors too."""
+    addresses = builder.gep(data, [_I32(0)])
+    addresses.indices, addresses.type = [indices], ir.VectorType(element.as_pointer(), LANES)
+    return addresses
+
+
+def _masked(builder: Any, name: str, kind: Any, result: Any, *args: Any) -> Any:
+    signature = ir.FunctionType(result, [arg.type for arg in args])
+    name = f"llvm.masked.{name}.v{LANES}{kind.element.intrinsic_name}.v{LANES}p0"
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), args)
+
+
+def _gather(builder: Any, data: Any, indices: Any, element: Any) -> Any:
+    kind = ir.VectorType(element, LANES)
+    return _masked(
+        builder, "gather", kind, kind, _addresses(builder, data, indices, element), _I32(1), _ALL, kind(None)
+    )
+
+
+def _by_lane(data: Any, index: Any) -> bool:
+    return isinstance(data, types.CPointer) and isinstance(index, Vector)
+
+
+type_callable(operator.getitem)(lambda _: lambda data, index: Vector(data.dtype) if _by_lane(data, index) else None)
+type_callable(operator.setitem)(lambda _: lambda data, index, value: types.void if _by_lane(data, index) else None)
+
+
+@lower_builtin(operator.getitem, types.CPointer, Vector)
+def _read(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    return _gather(builder, args[0], args[1], context.get_data_type(signature.args[0].dtype))
+
+
+@lower_builtin(operator.setitem, types.CPointer, Vector, Vector)
+def _write(context: Any, builder: Any, signature: Any, args: Any) -> None:
+    values = convert(context, builder, args[2], signature.args[2], Vector(signature.args[0].dtype))
+    addresses = _addresses(builder, args[0], args[1], values.type.element)
+    _masked(builder, "scatter", values.type, ir.VoidType(), values, addresses, _I32(1), _ALL)
+
+
+@intrinsic
+def permute(typing: Any, vector: Any, indices: Any) -> Any:
+    """The lanes that `indices` names, modulo LANES. LLVM knows this pattern for one instruction."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        result, wrapped = args[0], builder.and_(args[1], args[1].type([LANES - 1] * LANES))
+        for i in map(_I32, range(LANES)):
+            chosen = builder.extract_element(args[0], builder.extract_element(wrapped, i))
+            result = builder.insert_element(result, chosen, i)
+        return result
+
+    return vector(vector, indices), emit
+
+
+def _shuffle(builder: Any, first: Any, second: Any, order: list[int]) -> Any:
+    return builder.shuffle_vector(first, second, ir.VectorType(_I32, LANES)(order))
+
+
+def _interleave(builder: Any, first: Any, second: Any, size: int) -> list[Any]:
+    """Take `size` lanes of each in turn, within groups of four lanes or of two runs. CPUs have these shuffles."""
+    group = max(2 * size, 4)
+    order = [i - i % group + i % group // (2 * size) * size + i % size + i // size % 2 * LANES for i in range(LANES)]
+    return [_shuffle(builder, first, second, [i + shift for i in order]) for shift in (0, group // 2)]
+
+
+@intrinsic
+def transpose(typing: Any, source: Any, starts: Any, target: Any, step: Any) -> Any:
+    """target[k * step] gets, in lane i, element k of those that follow source[starts[i]], for each k below HALF.
+
+    `target` points to vectors. Their element type decides how the source's bytes are read.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        run = ir.VectorType(context.get_data_type(target.dtype.dtype), HALF).as_pointer()
+        firsts = [builder.load(builder.gep(args[1], [_I32(i)])) for i in range(LANES)]
+        runs = [builder.load(builder.bitcast(builder.gep(args[0], [first]), run), align=1) for first in firsts]
+        rows = [_shuffle(builder, runs[i], runs[HALF + i], list(range(LANES))) for i in range(HALF)]
+        rows = [row for i in (0, 2, 4, 6) for row in _interleave(builder, rows[i], rows[i + 1], 1)]
+        rows = [row for i in (0, 1, 4, 5) for row in _interleave(builder, rows[i], rows[i + 2], 2)]
+        distance = context.cast(builder, args[3], step, types.intp)
+        for i in range(4):
+            for k, column in zip((i, i + 4), _interleave(builder, rows[i], rows[i + 4], 4), strict=True):
+                builder.store(column, builder.gep(args[2], [builder.mul(distance, distance.type(k))]))
+
+    return types.void(source, starts, target, step), emit
+
+
+@intrinsic
+def flat(typing: Any, vectors: Any) -> Any:
+    """A pointer to vectors, as one to their elements."""
+    kind = types.CPointer(vectors.dtype.dtype)
+    return kind(vectors), lambda context, builder, _, args: builder.bitcast(args[0], context.get_value_type(kind))
+
+
+def _over_fields(kind_of: Any, emit_one: Any, fields: Any, *others: Any) -> Any:
+    """The signature and code of a function that applies to one value, or to each field of a named tuple."""
+    if not isinstance(fields, types.BaseTuple):
+        return kind_of(fields)(fields, *others), lambda context, builder, _, args: emit_one(builder, *args)
+    result = types.BaseTuple.from_types([kind_of(kind) for kind in fields], fields.instance_class)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        values = [emit_one(builder, value, *args[1:]) for value in cgutils.unpack_tuple(builder, args[0])]
+        return context.make_tuple(builder, result, values)
+
+    return result(fields, *others), emit
+
+
+@intrinsic
+def shelve(typing: Any, vectors: Any) -> Any:
+    """Put a vector, or each of a named tuple, where single lanes are cheap to read. It lasts while the caller runs."""
+
+    def emit(builder: Any, vector: Any) -> Any:
+        place = cgutils.alloca_once(builder, vector.type)
+        builder.store(vector, place)
+        return builder.bitcast(place, vector.type.element.as_pointer())
+
+    return _over_fields(lambda kind: types.CPointer(kind.dtype), emit, vectors)
+
+
+@intrinsic
+def from_shelf(typing: Any, shelf: Any, index: Any) -> Any:
+    """One lane of what was shelved."""
+    return _over_fields(lambda kind: kind.dtype, lambda b, data, i: b.load(b.gep(data, [i])), shelf, index)

@@ -1,0 +1,79 @@
+"""Fill the tile `codes` with a feature of each lane.
+
+Rows are read for several features at a time, into `pairs`: an even feature and its successor share an int32, since
+CPUs move nothing smaller between lanes.
+"""
+
+from ...compiler import cpu_step
+from ...rules.layout import MISSING, Number
+from ...rules.primitives import LANES, i32, i64, where
+from ..context import PAIR_STEP, SHORT_ROW, Context
+from ..lanes import HALF, flat, permute, shelve, transpose
+from ..simd import at, halves, lane_numbers, load, set_bits
+from .weigh import Squad
+
+
+@cpu_step
+def fetch_in_order(c: Context, height: Number, first: Number) -> None:
+    """The LANES features from `first` on."""
+    for i in range(height):
+        transpose(at(c.source.by_row, first), flat(at(c.tiles.offsets, i)), at(c.tiles.pairs, i * PAIR_STEP), 1)
+
+
+@cpu_step
+def _fetch_picked(c: Context, height: Number, first: Number) -> None:
+    """The pairs that hold each lane's HALF candidates from `first` on. Short rows are loaded whole."""
+    runs, n_features, distance = c.tiles.runs, c.source.n_features, c.limits.max_features
+    picked, starts = at(c.scratch.picked, first), shelve(lane_numbers() * LANES)
+    for i in range(height):
+        offsets, pairs = flat(at(c.tiles.offsets, i)), at(c.tiles.pairs, i * PAIR_STEP)
+        if n_features <= 2 * LANES:
+            for k in range(LANES):
+                runs[k] = permute(load(halves(c.source.by_row, offsets[k]), 0), load(picked, k * distance) >> 1)
+        elif n_features <= SHORT_ROW:
+            for k in range(LANES):
+                row, places = halves(c.source.by_row, offsets[k]), load(picked, k * distance) >> 1
+                runs[k] = where(places < LANES, permute(load(row, 0), places), permute(load(row, LANES), places))
+        else:
+            for k in range(LANES):
+                row = at(c.source.by_row, offsets[k])
+                for slot in range(HALF):
+                    flat(pairs)[slot * LANES + k] = halves(row, picked[k * distance + slot] & -2)[0]
+            continue
+        transpose(flat(runs), starts, pairs, 1)
+
+
+@cpu_step
+def _rank_categories(c: Context, squad: Squad, features: Number) -> None:
+    """A tree reads a category as its levels' ranks."""
+    starts = c.source.category_starts[features]
+    if set_bits(starts >= 0):
+        firsts = i64(squad.nodes.tree) * c.source.n_ranks + i64(starts)
+        for i in range(squad.height):
+            codes = c.tiles.codes[i]
+            is_level = (starts >= 0) & (codes != MISSING)
+            c.tiles.codes[i] = where(is_level, i32(c.source.ranks[where(is_level, firsts + i64(codes), 0)]), codes)
+
+
+@cpu_step
+def _choose(low_bit: Number, high_bit: Number, four: Number) -> Number:
+    return where(high_bit, where(low_bit, four[3], four[2]), where(low_bit, four[1], four[0]))
+
+
+@cpu_step
+def fetch_codes(c: Context, squad: Squad, features: Number, turn: Number) -> None:
+    """`features` are the lanes' candidates number `turn`. Rows of up to LANES features were fetched beforehand."""
+    t, shift, short = c.tiles, (features & 1) << 4, c.source.n_features <= LANES
+    if short and not c.source.takes_all:
+        first, second, third = (features & 2) > 0, (features & 4) > 0, (features & 8) > 0
+        for i in range(squad.height):
+            lower, upper = at(t.pairs, i * PAIR_STEP), at(t.pairs, i * PAIR_STEP + 4)
+            t.codes[i] = (where(third, _choose(first, second, upper), _choose(first, second, lower)) >> shift) & MISSING
+    else:
+        slot = (turn >> c.source.takes_all) & (HALF - 1)
+        if not c.source.takes_all and slot == 0:
+            _fetch_picked(c, squad.height, turn)
+        for i in range(squad.height):
+            t.codes[i] = (t.pairs[i * PAIR_STEP + slot] >> shift) & MISSING
+    if c.source.n_ranks > 0:
+        _rank_categories(c, squad, features)
