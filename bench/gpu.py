@@ -17,6 +17,8 @@ import time
 from gpuforest.devices import probe_cuda
 
 _TESTS = [sys.executable, "-m", "pytest", "-q", "-m", "cuda", "tests/test_equality.py"]
+# CuPy's pool would hide an overrun from one array into the next.
+_WITHOUT_POOL = "import sys, cupy, pytest; cupy.cuda.set_allocator(None); sys.exit(pytest.main(sys.argv[1:]))"
 _SPEED = [sys.executable, "-m", "bench.speed", "--device", "cuda"]
 _SECONDS = 470
 
@@ -25,8 +27,9 @@ def _steps(sanitize: bool) -> list[tuple[list[str], int]]:
     """Commands, the most telling first, each with the most seconds that it may take."""
     if sanitize:
         tool = shutil.which("compute-sanitizer") or sys.exit("compute-sanitizer, of the CUDA toolkit, is not on PATH.")
-        tests = [*_TESTS, "-k", "test_devices_agree and not covertype"]
-        return [([tool, "--tool", check, "--error-exitcode", "1", *tests], 235) for check in ("memcheck", "racecheck")]
+        tests = [sys.executable, "-c", _WITHOUT_POOL, *_TESTS[3:], "-k", "test_devices_agree and not covertype"]
+        options = ["--error-exitcode", "1", "--report-api-errors", "no"]  # libraries probe the driver by trial
+        return [([tool, "--tool", check, *options, *tests], 235) for check in ("memcheck", "racecheck")]
     return [
         ([*_TESTS, "tests/test_growth.py"], 220),
         ([*_SPEED, "--peers", "--only", "^10?M x 28, (2 classes|regression)$|covertype"], 90),
