@@ -82,6 +82,16 @@ def test_devices_agree_on_wide_float64_tables(cuda, rng):
     assert_devices_agree(RandomForestClassifier(1, max_depth=5, random_state=0), X, X.sum(axis=1) > 1300e9)
 
 
+@pytest.mark.parametrize("params", [{}, {"max_depth": 3}, {"min_impurity_decrease": 1e-3}], ids=str)
+def test_devices_agree_where_large_nodes_stop(cuda, rng, params):
+    """Levels move rows to and fro. At each depth some large node is pure, or has no feature that varies."""
+    group = rng.choice(5, 25_000, p=[0.3, 0.2, 0.2, 0.15, 0.15])
+    X = np.c_[group, rng.normal(size=len(group)) * (group == 4), rng.random(len(group)) < 1e-3 * (group == 2)]
+    y = rng.random(len(group)) < np.array([0, 0.3, 1, 0.8, 0.5])[group]
+    model = RandomForestClassifier(1, max_features=1, min_samples_split=50, random_state=0, **params)
+    assert_devices_agree(model, X.astype(np.float32), y)
+
+
 def test_devices_agree_on_covertype(cuda, rng):
     """On the real table if COVERTYPE_PARQUET names it, and otherwise on one of its shape."""
     if COVERTYPE.is_file():
@@ -130,17 +140,26 @@ def test_the_processor_s_vector_instructions_do_not_matter(tmp_path):
     assert_same_forest(pickle.loads((tmp_path / "in").read_bytes()), model)
 
 
-def test_launches_do_not_grow_with_trees_or_nodes(emulator, rng):
+def test_the_host_s_work_does_not_grow_with_trees_or_nodes(emulator, rng):
     X = rng.normal(size=(20_000, 4)).astype(np.float32)
-    seen = []
+    seen, downloaded = [], []
     for n_trees in (1, 5):
         emulator.launches.clear()
         emulator.traffic.reset()
         model = RandomForestClassifier(n_trees, max_depth=2, max_features=None, random_state=0, device="cuda")
         model.fit(X, X[:, 0] + X[:, 1] > 0)
         seen.append((collections.Counter(launch.kernel for launch in emulator.launches), emulator.traffic.syncs))
+        downloaded.append(emulator.traffic.downloaded_bytes)
     assert seen[0] == seen[1]
     assert seen[0][0]["partition"] == 2
+    assert downloaded[1] - downloaded[0] == 4 * 4  # where each further tree's rows end
+
+
+def test_a_kernel_refuses_host_arrays(cuda):
+    from gpuforest.devices.cuda import CudaDevice
+
+    with pytest.raises(TypeError, match="NumPy array"):
+        CudaDevice().encode(cuda.zeros((1, 1), np.float32), np.zeros(2), cuda.asarray([0, 2]))
 
 
 def test_device_input_stays_on_the_device(cuda, emulator):

@@ -16,7 +16,7 @@ from ..kernels.rules.layout import Array, Entries, Limits, Nodes, Sampling, Vote
 from ..kernels.rules.random import BLOCK_ROWS
 from .base import Device, Item, Result
 from .launch import THREADS, blocks_for, launch
-from .levels import Levels, bytes_per_entry
+from .levels import Batch, bytes_per_entry
 
 _MOST_ENTRIES = 1 << 29  # fills any GPU, and keeps positions within an int32
 _BUSY_WARPS = 8192
@@ -65,10 +65,10 @@ class CudaDevice(Device):
         return drawn
 
     def grow(self, work: Work, columns: Array, jobs: np.ndarray) -> None:
-        Levels(work).grow(jobs)
+        Batch(work).grow(jobs)
 
     def split(self, work: Work, columns: Array, jobs: np.ndarray) -> np.ndarray:
-        return Levels(work).split(jobs)
+        return Batch(work).split(jobs)
 
     def write_splits(self, work: Work, bounds: Array, leaf_at: Array, nodes: Nodes) -> None:
         launch(finish.write_splits, blocks_for(len(bounds)), THREADS, work, bounds, leaf_at, nodes)

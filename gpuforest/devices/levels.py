@@ -1,27 +1,40 @@
-"""The host's side of growth on a GPU: large nodes advance a level at a time, and small ones wait for one launch."""
+"""The host's side of growth on a GPU: large nodes advance a level at a time, and small ones wait for one launch.
+
+Jobs stay on the GPU. The host reads only a few counts, so its work for a level does not depend on the nodes.
+"""
 
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import NamedTuple
 
 import cupy
 import numpy as np
 
-from ..kernels.cuda import large, level, small
+from ..kernels.cuda import large, level, partition, small, survey
 from ..kernels.cuda.level import Level
 from ..kernels.cuda.warp import WARP
-from ..kernels.cuda.weigh import SMALL_BINS, Memory
+from ..kernels.cuda.weigh import Memory
 from ..kernels.rules.bins import MAX_BINS
 from ..kernels.rules.gain import TILE_ROWS
 from ..kernels.rules.layout import Array, Entries, Limits, Work
 from ..kernels.rules.nodes import DEPTH, END, JOB_FIELDS, START, may_split
-from .launch import THREADS, launch, wrap
+from .launch import THREADS, Argument, launch
 
 _SHARED_SUMS = 32  # histograms of a block: 32 KB
 _NODE_SUMS = 128  # histograms of a node in global memory, unless one slot needs more
+_WARP_SUMS = 10  # histograms of a warp that grows subtrees, unless one feature needs more: 5 KB
 _WARPS_PER_PROCESSOR = 32
 _OVERFLOW_BYTES = 1 << 28  # for all warps whose sums do not fit shared memory
+_FLAGS = (Argument(False), Argument(True))
+
+
+class Front(NamedTuple):
+    """The large nodes of a level."""
+
+    jobs: Argument  # they come first; the array may hold more
+    n_nodes: int
+    n_tiles: int
 
 
 def _count_sums(limits: Limits) -> int:
@@ -32,122 +45,171 @@ def _count_slots(limits: Limits) -> int:
     return max(min(int(limits.max_features), WARP, _NODE_SUMS // _count_sums(limits)), 1)
 
 
+def _widest_window(limits: Limits) -> int:
+    """With room for some features that turn out to be constant."""
+    return min(2 * int(limits.max_features) + 14, WARP)
+
+
 def bytes_per_entry(targets: Array, limits: Limits) -> float:
     """Memory for each drawn row of a batch, at most: while it grows, and while it becomes nodes."""
-    entry, addends, slot = 8 + targets.itemsize * len(targets), 4 + 4 * len(targets), 17
+    entry, amounts, slot = 8 + targets.itemsize * len(targets), 4 * len(targets), 17
     histograms = 8 * MAX_BINS * _count_sums(limits) * _count_slots(limits) / small.SMALL_ROWS
     leaves = min(1 / int(limits.min_leaf), 1.0) * (96 + 8 * len(targets))
-    return entry + slot + max(entry + addends + histograms, leaves)
+    return entry + slot + max(entry + amounts + histograms + 2 * _widest_window(limits), leaves)
 
 
-def _sizes(jobs: np.ndarray) -> np.ndarray:
+def _sizes(jobs: Array) -> Array:
     return jobs[:, END] - jobs[:, START]
 
 
-class Levels:
+def _front(jobs: np.ndarray) -> Front:
+    return Front(Argument(cupy.asarray(jobs.ravel())), len(jobs), int((-(-_sizes(jobs) // TILE_ROWS)).sum()))
+
+
+def _empty_level(work: Work) -> Level:
+    limits, targets = work.limits, work.entries.targets
+    n, widest = targets.shape[1] // small.SMALL_ROWS, min(_widest_window(limits), work.codes.shape[1])
+    return Level(
+        jobs=cupy.empty(n * JOB_FIELDS, np.int64),
+        tiles=cupy.empty((2 * n, 3), np.int32),
+        lows=cupy.empty((n, len(targets)), targets.dtype),
+        highs=cupy.empty((n, len(targets)), targets.dtype),
+        heaviest=cupy.empty(n, np.float32),
+        weights=cupy.empty(n, np.int64),
+        zeros=cupy.zeros((n, int(limits.n_channels)), np.float32),
+        state=cupy.empty((n, level.STATE_FIELDS), np.int32),
+        windows=cupy.empty((n, level.WINDOW_FIELDS, widest), np.int32),
+        slots=cupy.empty((n, _count_slots(limits), level.SLOT_FIELDS), np.int32),
+        gathered=cupy.empty(targets.shape[1] * widest, np.uint16),
+        counts=cupy.zeros(level.COUNT_FIELDS, np.int32),
+    )
+
+
+class Batch:
     """Grows the nodes of one batch."""
 
     def __init__(self, work: Work) -> None:
-        self.limits, self.targets, self.work = work.limits, work.entries.targets, wrap(work)
-        self.spare = wrap(Entries(*map(cupy.empty_like, work.entries)))
-        self.addends = wrap(cupy.empty((1 + len(self.targets), self.targets.shape[1]), np.int32))
-        self.n_sums, self.n_slots = _count_sums(self.limits), _count_slots(self.limits)
-        self.level: Any = None  # a Level, with room for this many nodes
-        self.wrapped, self.room = None, 0
+        self.arrays, targets = work, work.entries.targets
+        self.work, self.spare = Argument(work), Argument(Entries(*map(cupy.empty_like, work.entries)))
+        self.has_amounts = targets.dtype == np.float64
+        self.amounts = Argument(cupy.empty(targets.shape if self.has_amounts else (0, 0), np.int32))
 
     def grow(self, jobs: np.ndarray) -> None:
-        waiting = []
-        while len(jobs):
-            is_large, is_small = self._kinds(jobs)
-            waiting.append(jobs[is_small])
-            jobs = self._split_large(jobs[is_large])
-        self.room, self.level, self.wrapped = 0, None, None
-        jobs = np.concatenate(waiting)
-        self._run_small(jobs[np.argsort(-_sizes(jobs).astype(np.int16), kind="stable")], 0)  # the longest first
+        is_large, is_small = self._kinds(jobs)
+        waiting = [cupy.asarray(jobs[is_small].ravel())]
+        if is_large.any():
+            waiting += Levels(self).grow(_front(jobs[is_large]))
+        queue = cupy.concatenate(waiting).reshape(-1, JOB_FIELDS)
+        if len(queue):
+            self._run_small(queue[cupy.argsort(-_sizes(queue))], 0)  # the longest first
 
     def split(self, jobs: np.ndarray) -> np.ndarray:
         is_large, is_small = self._kinds(jobs)
-        children = np.zeros((len(jobs), 2, JOB_FIELDS), np.int64)
-        children[is_large] = self._split_large(jobs[is_large]).reshape(-1, 2, JOB_FIELDS)
-        children[is_small] = self._run_small(jobs[is_small], 2 * is_small.sum()).get().reshape(-1, 2, JOB_FIELDS)
+        children = np.zeros((len(jobs), 2 * JOB_FIELDS), np.int64)
+        if is_large.any():
+            children[is_large] = Levels(self).split(_front(jobs[is_large])).get().reshape(-1, 2 * JOB_FIELDS)
+        if is_small.any():
+            queue = cupy.asarray(jobs[is_small])
+            children[is_small] = self._run_small(queue, 2 * len(queue)).get().reshape(-1, 2 * JOB_FIELDS)
         return children.reshape(-1, JOB_FIELDS)
 
     def _kinds(self, jobs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Which jobs are large and which small. Those that may not split are neither."""
         sizes = _sizes(jobs)
-        splits = may_split(self.limits, sizes, jobs[:, DEPTH])
+        splits = may_split(self.arrays.limits, sizes, jobs[:, DEPTH])
         return splits & (sizes > small.SMALL_ROWS), splits & (sizes <= small.SMALL_ROWS)
 
-    def _run_small(self, jobs: np.ndarray, n_children: int) -> Array:
-        n_sums, processors = int(self.limits.n_channels) + 2, cupy.cuda.Device().attributes["MultiProcessorCount"]
-        n_warps, size = min(len(jobs), processors * _WARPS_PER_PROCESSOR), n_sums * SMALL_BINS
-        fits = n_sums <= small.SHARED_SUMS
-        n_warps = n_warps if fits else min(n_warps, max(_OVERFLOW_BYTES // (4 * size), 1))
-        rows = 0 if fits else n_warps
-        overflow = Memory(*(cupy.empty((rows, n), t) for n, t in ((size, "i4"), (n_sums, "i4"), (n_sums, "f4"))))
-        children = cupy.zeros(int(n_children) * JOB_FIELDS, np.int64)
-        queue = cupy.asarray(jobs.ravel()), cupy.zeros(1, np.int32), children
-        arguments = self.work, self.spare, self.addends, overflow, *queue
-        launch(small.grow_subtrees, n_warps, WARP, *arguments, shared=4 * size if fits else 0)
+    def _run_small(self, jobs: Array, n_children: int) -> Array:
+        limits, processors = self.arrays.limits, cupy.cuda.Device().attributes["MultiProcessorCount"]
+        n_warps, n_sums = min(len(jobs), processors * _WARPS_PER_PROCESSOR), _count_sums(limits)
+        size, overflows = max(n_sums, _WARP_SUMS) * small.SMALL_BINS, n_sums > small.SHARED_SUMS
+        if overflows:
+            n_warps = min(n_warps, max(_OVERFLOW_BYTES // (4 * size), 1))
+        kinds = ((size, np.int32), (n_sums, np.int32), (n_sums, np.float32))
+        overflow = Memory(*(cupy.zeros((n_warps if overflows else 0, n), dtype) for n, dtype in kinds))
+        children = cupy.zeros(n_children * JOB_FIELDS, np.int64)
+        kernel = small.subtree_kernel(small.is_usual(limits, self.arrays.entries.targets) and not overflows, overflows)
+        arguments = self.work, self.spare, self.amounts, overflow, (jobs.ravel(), cupy.zeros(1, np.int32), children)
+        launch(kernel, n_warps, WARP, *arguments, shared=0 if overflows else 4 * size)
         return children
 
-    def _make_room(self, n_nodes: int) -> Level:
+
+class Levels:
+    """Splits the large nodes of a batch."""
+
+    def __init__(self, batch: Batch) -> None:
+        arrays, work, spare = _empty_level(batch.arrays), batch.work.value, batch.spare.value
+        self.batch, self.level, self.counts, self.most_nodes = batch, Argument(arrays), arrays.counts, len(arrays.state)
+        self.work, self.spare, self.at_home = batch.work, batch.spare, True
+        self._swapped = Argument(work._replace(entries=spare)), Argument(work.entries)
+        self.n_sums, self.n_slots = _count_sums(batch.arrays.limits), _count_slots(batch.arrays.limits)
+        self.group = min(_SHARED_SUMS // self.n_sums, self.n_slots)  # slots that share a block
+        self._group_argument = Argument(self.group)
+        self.cells: Argument | None = None
+        self.room = 0  # in `cells`, for so many nodes
+
+    def grow(self, front: Front) -> list[Array]:
+        """Split until no large node is left. Returns the jobs of the small ones."""
+        waiting = []
+        while front.n_nodes:
+            front, small_jobs = self._advance(front)
+            waiting.append(small_jobs)
+        return waiting
+
+    def split(self, front: Front) -> Array:
+        """Two jobs for each node, which are zero where it stays a leaf."""
+        children = cupy.zeros(2 * front.n_nodes * JOB_FIELDS, np.int64)
+        self._split(front, Argument(children), is_last=True)
+        return children
+
+    def _advance(self, front: Front) -> tuple[Front, Array]:
+        """One level. Returns the next, and the jobs of the small children."""
+        children = cupy.empty(2 * front.n_nodes * JOB_FIELDS, np.int64)
+        self._split(front, jobs := Argument(children), is_last=False)
+        (self.work, self.spare), self._swapped, self.at_home = self._swapped, (self.work, self.spare), not self.at_home
+        counts = self._take_counts()
+        small_jobs = children[(2 * front.n_nodes - counts[level.N_SMALL]) * JOB_FIELDS :]
+        return Front(jobs, counts[level.N_LARGE], counts[level.N_TILES]), small_jobs
+
+    def _take_counts(self) -> list[int]:
+        counts = self.counts.get().tolist()
+        self.counts.fill(0)
+        return counts
+
+    def _make_room(self, n_nodes: int) -> None:
         """Levels mostly double, so leave room for the next ones."""
         if n_nodes > self.room:
-            self.level = self.wrapped = None
-            n = self.room = max(min(4 * n_nodes, self.targets.shape[1] // small.SMALL_ROWS), n_nodes)
-            self.level = Level(
-                jobs=cupy.empty(n * JOB_FIELDS, np.int64),
-                tile_starts=cupy.empty(n + 1, np.int64),
-                children=cupy.empty(2 * n * JOB_FIELDS, np.int64),
-                lows=cupy.empty((n, len(self.targets)), self.targets.dtype),
-                highs=cupy.empty((n, len(self.targets)), self.targets.dtype),
-                heaviest=cupy.empty(n, np.float32),
-                weights=cupy.empty(n, np.int64),
-                zeros=cupy.empty((n, int(self.limits.n_channels)), np.float32),
-                state=cupy.empty((n, level.STATE_FIELDS), np.int32),
-                ranges=cupy.empty((n, 3, WARP), np.int32),
-                slots=cupy.empty((n, self.n_slots, level.SLOT_FIELDS), np.int32),
-                cells=cupy.zeros((n * self.n_slots, self.n_sums * MAX_BINS), np.int64),
-                flags=cupy.empty(2, np.int32),
-            )
-            self.wrapped = wrap(self.level)
-        return self.level
+            self.cells, self.room = None, min(4 * n_nodes, self.most_nodes)
+            self.cells = Argument(cupy.zeros((self.room, self.n_slots, self.n_sums * MAX_BINS), np.int64))
 
-    def _split_large(self, jobs: np.ndarray) -> np.ndarray:
-        """One level. Its launches do not depend on the number of nodes."""
-        if len(jobs) == 0:
-            return jobs
-        arrays, n_nodes = self._make_room(len(jobs)), len(jobs)
-        tile_starts = np.concatenate([[0], np.cumsum(-(-_sizes(jobs) // TILE_ROWS))])
-        arrays.jobs[: jobs.size].set(jobs.ravel())
-        arrays.tile_starts[: n_nodes + 1].set(tile_starts)
-        children, n_tiles = arrays.children[: 2 * jobs.size], int(tile_starts[-1])
-        children.fill(0)
-        tiled = self.work, self.wrapped, n_nodes
-        launch(level.open_nodes, n_nodes, WARP, self.work, self.wrapped)
-        launch(level.measure, n_tiles, THREADS, *tiled)
-        launch(level.weigh, n_tiles, THREADS, *tiled, self.addends)
-        while self._try_round(arrays, n_nodes, n_tiles):
-            pass
-        launch(large.partition, n_tiles, THREADS, *tiled, self.spare)
-        launch(large.settle, n_tiles, THREADS, *tiled, self.spare)
-        return children.get().reshape(-1, JOB_FIELDS)
+    def _split(self, front: Front, children: Argument, is_last: bool) -> None:
+        arrays = self.work, self.level
+        launch(survey.open_nodes, front.n_nodes, WARP, *arrays, front.jobs)
+        launch(survey.gather, front.n_tiles, THREADS, *arrays)
+        if self.batch.has_amounts:
+            launch(survey.weigh_targets, front.n_tiles, THREADS, *arrays, self.batch.amounts)
+        self._make_room(front.n_nodes)
+        while self._try_windows(front):
+            launch(survey.move_windows, front.n_nodes, WARP, *arrays)
+            launch(survey.gather, front.n_tiles, THREADS, *arrays)
+        launch(partition.partition, front.n_tiles, THREADS, *arrays, self.spare)
+        flags = _FLAGS[self.at_home], _FLAGS[is_last]
+        launch(partition.settle, front.n_tiles, THREADS, *arrays, self.spare, children, *flags)
 
-    def _try_round(self, arrays: Level, n_nodes: int, n_tiles: int) -> bool:
-        """Try each node's next candidates. Returns whether some node has more."""
-        tiled, group = (self.work, self.wrapped, n_nodes), min(_SHARED_SUMS // self.n_sums, self.n_slots)
-        arrays.flags.fill(0)
-        launch(level.find_ranges, n_tiles, THREADS, *tiled)
-        launch(level.fill_slots, n_nodes, WARP, self.work, self.wrapped)
-        while True:
-            if group:
-                grid, shared = (n_tiles, math.ceil(self.n_slots / group)), 4 * group * self.n_sums * MAX_BINS
-                launch(large.count_in_shared, grid, THREADS, *tiled, self.addends, group, shared=shared)
-            else:
-                launch(large.count_in_global, (n_tiles, self.n_slots), THREADS, *tiled, self.addends)
-            launch(large.scan_slots, (n_nodes, self.n_slots), WARP, self.work, self.wrapped)
-            flags = arrays.flags.get()
-            if not flags[level.MORE_ZOOMS]:
-                return bool(flags[level.MORE_FEATURES])
-            arrays.flags[level.MORE_ZOOMS :].fill(0)
+    def _try_windows(self, front: Front) -> bool:
+        """Try the candidates that each node has gathered. Returns whether some node wants more."""
+        launch(survey.fill_slots, front.n_nodes, WARP, self.work, self.level)
+        counts = first = self._try_slots(front)
+        while counts[level.MORE_ZOOMS]:
+            counts = self._try_slots(front)
+        return bool(first[level.MORE_FEATURES])
+
+    def _try_slots(self, front: Front) -> list[int]:
+        arrays, amounts = (self.work, self.level, self.cells), self.batch.amounts
+        if self.group:
+            blocks, size = front.n_tiles * math.ceil(self.n_slots / self.group), 4 * self.group * self.n_sums * MAX_BINS
+            launch(large.count_in_shared, blocks, THREADS, *arrays, amounts, self._group_argument, shared=size)
+        else:
+            launch(large.count_in_global, front.n_tiles * self.n_slots, THREADS, *arrays, amounts)
+        launch(large.scan_slots, (front.n_nodes, self.n_slots), WARP, *arrays)
+        return self._take_counts()

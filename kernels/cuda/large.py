@@ -1,164 +1,105 @@
-"""Histograms, gains and partitions of a level of large nodes. `level` describes the arrays."""
+"""Histograms and gains of a level of large nodes. `level` describes the arrays.
+
+`cells`, int64 (n_nodes, n_slots, n_sums * MAX_BINS), holds the slots' histograms. It is zero between rounds.
+"""
 
 import numpy as np
 from numba import cuda
 
-from ..rules.bins import MAX_BINS
-from ..rules.gain import Sums, impurity_decrease, node_judge
-from ..rules.layout import MISSING, Array, Entries, Number, Work
-from ..rules.nodes import (
-    Parting,
-    Split,
-    beats,
-    bound_between,
-    goes_left,
-    load_node,
-    no_split,
-    record_split,
-    store_children,
-    widen_parting,
-)
+from ..rules.gain import Sums, node_judge
+from ..rules.layout import Array, Number, Work
+from ..rules.nodes import beats, load_node
 from ..rules.primitives import i32
 from . import level as fields
 from .compiler import cuda_kernel, cuda_step
-from .level import (
-    Level,
-    Tile,
-    find_tile,
-    last_origin,
-    load_best,
-    load_bins,
-    scale_of,
-    store_best,
-    store_bins,
-    thread_rows,
-)
-from .rows import add_rows, code_at, column_of, copy_entries, copy_entry, span
-from .scan import Histogram, accumulate, best_cut, closer_bins
-from .warp import WARP, ballot, claim_places, lane, lanes_max, lanes_min
+from .histogram import Addends, Histogram, adding, cell_of, clear, count_sums, histogram_of
+from .level import Level, Tile, gathered_codes, gathered_of, load_best, load_bins, load_tile, scale_of
+from .rows import crew_span
+from .scan import accumulate, best_cut, best_of_lanes, closer_bins
+from .warp import WARP, ballot, count, crew_of, first_of, lane, u32, without_first
+
+_add_rows = adding(gathered_codes)
 
 
 @cuda_step
-def _add_slots(work: Work, level: Level, addends: Array, tile: Tile, group: Number, cells: Array) -> None:
-    """Each thread keeps to one slot of the block's group, and neighbours share a row."""
-    member, n_sharing = cuda.threadIdx.x % group, cuda.blockDim.x // group
-    slot = cuda.blockIdx.y * group + member
-    if slot < level.slots.shape[1] and cuda.threadIdx.x < n_sharing * group:
-        state = level.slots[tile.number, slot]
-        if state[fields.FEATURE] >= 0:
-            column = column_of(work, tile.node, state[fields.FEATURE])
-            rows = span(tile.start + cuda.threadIdx.x // group, tile.end, n_sharing)
-            shape = i32(member * level.cells.shape[1]), i32(MAX_BINS), i32(work.limits.n_channels + 1)
-            add_rows(work, addends, column, load_bins(state), rows, cells, shape)
+def _block_slots(level: Level, group: Number) -> tuple[Tile, Number, Number]:
+    """The block's tile, how many of the node's busy slots it takes, and this thread's.
+
+    Blocks of one tile are neighbours, so that its rows come from the cache.
+    """
+    n_slots = level.slots.shape[1]
+    index, turn = divmod(u32(cuda.blockIdx.x), u32(n_slots + group - 1) // u32(group))
+    tile = load_tile(level, index)
+    busy = ballot(lane() < n_slots and level.slots[tile.number, lane(), fields.SOURCE] >= 0)
+    n_taken = i32(min(count(busy) - turn * group, group))
+    skipped = i32(turn * group + u32(cuda.threadIdx.x) % u32(n_taken)) if n_taken > 0 else i32(0)
+    while skipped > 0:
+        busy, skipped = without_first(busy), i32(skipped - 1)
+    return tile, n_taken, u32(first_of(busy))
+
+
+@cuda_step
+def _add_tile(work: Work, level: Level, amounts: Array, tile: Tile, slot: Number, histogram: Histogram) -> None:
+    source = gathered_of(level, tile, level.slots[tile.number, slot, fields.SOURCE])
+    rows = crew_span(histogram.crew, tile.start, tile.end, histogram.crew.member < histogram.crew.size)
+    addends = Addends(scale_of(work, level, tile.number), amounts, level.counts[:0])
+    _add_rows(work, source, rows, addends, histogram, work.limits.n_channels)
 
 
 @cuda_kernel
-def count_in_shared(work: Work, level: Level, n_nodes: int, addends: Array, group: int) -> None:
-    """Add to the slots' histograms. Grid: tiles, by groups of slots. A tile's sums fit an int32."""
-    tile, size, n_slots = find_tile(level, n_nodes), level.cells.shape[1], level.slots.shape[1]
-    first, end = cuda.blockIdx.y * group, min((cuda.blockIdx.y + 1) * group, n_slots)
-    if ballot(first + lane() < end and level.slots[tile.number, first + lane(), fields.FEATURE] >= 0) == 0:
+def count_in_shared(work: Work, level: Level, cells: Array, amounts: Array, group: int) -> None:
+    """Add to the slots' histograms. Grid: tiles by groups of slots, with a crew for each. Their sums fit an int32."""
+    tile, n_taken, slot = _block_slots(level, i32(group))
+    if n_taken <= 0:
         return
-    cells = cuda.shared.array(0, np.int32)
-    for i in range(cuda.threadIdx.x, group * size, cuda.blockDim.x):
-        cells[i] = 0
+    crew, n_sums = crew_of(cuda.threadIdx.x, cuda.blockDim.x, n_taken), count_sums(work, work.limits.n_channels)
+    histogram = histogram_of(cuda.shared.array(0, np.int32), crew, load_bins(level.slots[tile.number, slot]))
+    if crew.member < crew.size:
+        clear(histogram, n_sums)
     cuda.syncthreads()
-    _add_slots(work, level, addends, tile, i32(group), cells)
+    _add_tile(work, level, amounts, tile, slot, histogram)
     cuda.syncthreads()
-    for slot in range(first, end):
-        for i in range(cuda.threadIdx.x, size, cuda.blockDim.x):
-            amount = cells[(slot - first) * size + i]
-            if amount != 0:
-                cuda.atomic.add(level.cells, (tile.number * n_slots + slot, i), amount)
+    merged, i = cells[tile.number, slot], u32(crew.member)
+    end = u32(n_sums * histogram.width if crew.member < crew.size else 0)
+    while i < end:
+        amount = histogram.cells[cell_of(histogram, 0, i)]
+        if amount != 0:
+            cuda.atomic.add(merged, i, amount)
+        i = u32(i + crew.size)
 
 
 @cuda_kernel
-def count_in_global(work: Work, level: Level, n_nodes: int, addends: Array) -> None:
-    """The same, for more classes than shared memory holds. Grid: tiles, by slots."""
-    tile = find_tile(level, n_nodes)
-    _add_slots(work, level, addends, tile, i32(1), level.cells[tile.number * level.slots.shape[1] + cuda.blockIdx.y])
+def count_in_global(work: Work, level: Level, cells: Array, amounts: Array) -> None:
+    """The same, for more classes than shared memory holds. Grid: tiles by slots."""
+    tile, n_taken, slot = _block_slots(level, i32(1))
+    if n_taken > 0:
+        crew, bins = crew_of(cuda.threadIdx.x, cuda.blockDim.x, 1), load_bins(level.slots[tile.number, slot])
+        _add_tile(work, level, amounts, tile, slot, histogram_of(cells[tile.number, slot], crew, bins))
 
 
 @cuda_kernel
-def scan_slots(work: Work, level: Level) -> None:
+def scan_slots(work: Work, level: Level, cells: Array) -> None:
     """Keep a slot's best cut, clear its histogram, and zoom it or let it rest. Grid: nodes by slots, a warp each."""
-    number, limits = cuda.blockIdx.x, work.limits
+    number, limits = u32(cuda.blockIdx.x), work.limits
     slot, node = level.slots[number, cuda.blockIdx.y], load_node(level.jobs, number)
-    feature, cells = slot[fields.FEATURE], level.cells[number * level.slots.shape[1] + cuda.blockIdx.y]
-    if feature < 0:
+    if slot[fields.SOURCE] < 0:
         return
-    histogram = Histogram(cells, i32(MAX_BINS), load_bins(slot), slot[fields.SLOT_MISSING] > 0)
-    accumulate(histogram, len(cells) // MAX_BINS)
-    weight, scale = cells[MAX_BINS - 1], scale_of(work, level, number)
-    judge = node_judge(limits, node, scale, weight, work.trees.min_weight[node.tree], last_origin(level, number))
-    sums = Sums(limits.n_channels, i32(limits.n_channels + 1), level.zeros[number], judge)
-    split = best_cut(work, node, sums, histogram, feature)
-    closer, crowded = closer_bins(histogram, node.end - node.start)
+    histogram = histogram_of(cells[number, cuda.blockIdx.y], crew_of(lane(), WARP, 1), load_bins(slot))
+    accumulate(histogram, count_sums(work, limits.n_channels))
     cuda.syncwarp()
-    for i in range(lane(), len(cells), WARP):
-        cells[i] = 0
+    weight, scale = histogram.cells[histogram.width - 1], scale_of(work, level, number)
+    judge = node_judge(limits, node, scale, weight, work.trees.min_weight[node.tree], fields.last_origin(level, number))
+    sums = Sums(limits.n_channels, i32(limits.n_channels + 1), level.zeros[number], judge)
+    split = best_of_lanes(best_cut(work, node, sums, histogram, slot[fields.FEATURE], slot[fields.SLOT_MISSING] > 0))
+    closer, crowded = closer_bins(histogram, node.end - node.start, True)
+    cuda.syncwarp()
+    clear(histogram, count_sums(work, limits.n_channels))
     if lane() == 0:
         level.weights[number] = weight  # the same from every slot
         if beats(split.gain, split.priority, load_best(slot)):
-            store_best(slot, split)
-        store_bins(slot, closer)
-        slot[fields.FEATURE] = feature if crowded else -1
+            fields.store_best(slot, split)
+        fields.store_bins(slot, closer)
         if crowded:
-            cuda.atomic.max(level.flags, fields.MORE_ZOOMS, 1)
-
-
-@cuda_step
-def _chosen_split(work: Work, level: Level, tile: Tile) -> tuple[Split, Number]:
-    """The best of the slots' splits and its decrease, which is negative if the node stays a leaf."""
-    split = no_split()
-    for slot in range(level.slots.shape[1]):
-        other = load_best(level.slots[tile.number, slot])
-        if beats(other.gain, other.priority, split):
-            split = other
-    if split.gain < 0:
-        return split, -1.0
-    scale = scale_of(work, level, tile.number)
-    decrease = impurity_decrease(work.limits.criterion, split.gain, scale, level.weights[tile.number])
-    return split, decrease if decrease >= work.trees.min_decrease[tile.node.tree] else -1.0
-
-
-@cuda_kernel
-def partition(work: Work, level: Level, n_nodes: int, spare: Entries) -> None:
-    """Copy each node's rows to `spare`: left ones from its start up, right ones from its end down. Grid: tiles."""
-    tile = find_tile(level, n_nodes)
-    split, decrease = _chosen_split(work, level, tile)
-    if decrease < 0:
-        return
-    column, state = column_of(work, tile.node, split.feature), level.state[tile.number]
-    low, high, has_missing = i32(0), i32(MISSING), False
-    for first in range(tile.start + cuda.threadIdx.x - lane(), tile.end, cuda.blockDim.x):
-        inside, code = first + lane() < tile.end, code_at(work, column, min(first + lane(), tile.end - 1))
-        left = goes_left(code, split.cut)
-        low, high = widen_parting(low, high, code, split.cut)
-        has_missing |= code == MISSING
-        left_place = tile.node.start + claim_places(state, fields.N_LEFT, inside & left)
-        right_place = tile.node.end - 1 - claim_places(state, fields.N_RIGHT, inside & (not left))
-        if inside:
-            copy_entry(work.entries, first + lane(), spare, left_place if left else right_place)
-    low, high, has_missing = lanes_max(low, WARP), lanes_min(high, WARP), ballot(has_missing) != 0
-    if lane() == 0:
-        cuda.atomic.max(state, fields.LOW, low)
-        cuda.atomic.min(state, fields.HIGH, high)
-        cuda.atomic.max(state, fields.HAS_MISSING, i32(has_missing))
-
-
-@cuda_kernel
-def settle(work: Work, level: Level, n_nodes: int, spare: Entries) -> None:
-    """Copy the partitioned rows back, record the splits and write their children. Grid: tiles."""
-    tile = find_tile(level, n_nodes)
-    node, state = tile.node, level.state[tile.number]
-    if state[fields.N_LEFT] == 0:
-        return
-    copy_entries(spare, work.entries, thread_rows(tile))
-    if tile.start == node.start and cuda.threadIdx.x == 0:
-        split, decrease = _chosen_split(work, level, tile)
-        middle, direction = i32(node.start + state[fields.N_LEFT]), work.features.directions[split.feature]
-        parting = Parting(middle, state[fields.LOW], state[fields.HIGH], state[fields.HAS_MISSING] > 0)
-        record_split(work.slots, node, split, parting)
-        bound = bound_between(split, last_origin(level, tile.number), scale_of(work, level, tile.number))
-        store_children(level.children, tile.number, node, middle, direction, bound, decrease)
+            cuda.atomic.max(level.counts, fields.MORE_ZOOMS, 1)
+        else:
+            slot[fields.SOURCE] = -1

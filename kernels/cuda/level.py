@@ -1,7 +1,8 @@
-"""One level of large nodes, from all trees of a batch: its arrays, and the kernels that prepare its histograms.
+"""One level of large nodes, from all trees of a batch: its arrays, and how kernels read them.
 
 Most kernels give a block one *tile*, up to TILE_ROWS rows of one node. Tiles merge by integer sums, minima and
-maxima, so their order cannot matter. A node tries its candidate features in rounds of a few *slots*.
+maxima, so their order cannot matter. A node goes through its walk in rounds. Each gathers the codes of a *window* of
+features, and gives those that vary a *slot* each.
 """
 
 from typing import Any, NamedTuple
@@ -9,57 +10,71 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import cuda
 
-from ..rules.bins import Bins, first_bins, varies
-from ..rules.gain import TILE_ROWS, Scale, in_node_units, node_scale, target_units, weight_units
-from ..rules.layout import MISSING, Array, Number, Work
-from ..rules.nodes import Node, Split, load_node, no_split, wants_candidate
-from ..rules.primitives import has_dtype, i32, reinterpret
-from ..rules.random import last_not_above
-from .compiler import cuda_kernel, cuda_step
-from .rows import Span, code_range, column_of, extremes, feature_at, span
-from .warp import WARP, ballot, count, count_before, first_of, lane
+from ..rules.bins import Bins
+from ..rules.gain import TILE_ROWS, Scale, node_scale
+from ..rules.layout import Array, Number, Work
+from ..rules.nodes import Node, Split
+from ..rules.primitives import has_dtype, i32, i64, reinterpret
+from .compiler import cuda_step
+from .rows import Span, fourfold, span
+from .warp import u32
 
-# Columns of `state`: how far the node's walk has come, and what its partition has found.
-STATE_FIELDS = 7
-POSITION, N_FOUND, N_LEFT, N_RIGHT, LOW, HIGH, HAS_MISSING = range(STATE_FIELDS)
-# A slot starts with its Bins. FEATURE is -1 while the slot rests. The best Split that it has seen comes last.
-FEATURE, SLOT_MISSING, BEST = 4, 5, 6
-SLOT_FIELDS = BEST + len(Split._fields)
-MORE_FEATURES, MORE_ZOOMS = range(2)
+# Columns of `state`: what the node's partition has found, how far its walk has come, and its window.
+STATE_FIELDS = 9
+N_LEFT, N_RIGHT, LOW, HIGH, HAS_MISSING, POSITION, N_FOUND, WINDOW_SIZE, WINDOW_END = range(STATE_FIELDS)
 DONE = 2**30  # a position past any walk
+# Rows of a window: its features, their positions in the walk, and their ranges.
+WINDOW_FIELDS = 5
+WINDOW_FEATURE, WINDOW_POSITION, WINDOW_LOW, WINDOW_HIGH, WINDOW_MISSING = range(WINDOW_FIELDS)
+# A slot starts with its Bins. SOURCE is its column of the window, or -1 while it rests. Its best Split comes last.
+SOURCE, FEATURE, SLOT_MISSING, BEST = range(4, 8)
+SLOT_FIELDS = BEST + len(Split._fields)
+# What `counts` tells the host, which then zeroes it.
+COUNT_FIELDS = 6
+TILES_LAID, MORE_FEATURES, MORE_ZOOMS, N_LARGE, N_TILES, N_SMALL = range(COUNT_FIELDS)
 
 
 class Level(NamedTuple):
-    """The arrays may have room for more nodes than the level has."""
+    """The arrays have room for any level of the batch."""
 
     jobs: Array  # int64 (n_nodes * JOB_FIELDS,)
-    tile_starts: Array  # int64 (n_nodes + 1,)
-    children: Array  # int64 (2 * n_nodes * JOB_FIELDS,)
+    tiles: Array  # int32 (n_tiles, 3), as in Tile
     lows: Array  # like the targets (n_nodes, n_targets)
     highs: Array
     heaviest: Array  # float32 (n_nodes,)
     weights: Array  # int64 (n_nodes,), in each node's units
     zeros: Array  # float32 (n_nodes, n_channels), as in Sums
     state: Array  # int32 (n_nodes, STATE_FIELDS)
-    ranges: Array  # int32 (n_nodes, 3, WARP): low, high and has_missing at the next positions of the walk
+    windows: Array  # int32 (n_nodes, WINDOW_FIELDS, the widest window)
     slots: Array  # int32 (n_nodes, n_slots, SLOT_FIELDS)
-    cells: Array  # int64 (n_nodes * n_slots, n_sums * MAX_BINS), zero between rounds
-    flags: Array  # int32 (2,): whether any node needs MORE_FEATURES or MORE_ZOOMS
+    gathered: Array  # uint16 (n_entries * the widest window,); see Gathered
+    counts: Array  # int32 (COUNT_FIELDS,)
 
 
 class Tile(NamedTuple):
     number: Any  # of its node
-    node: Node
     start: Any
     end: Any
 
 
+class Gathered(NamedTuple):
+    """A column of a tile's window. Rows lie far apart in the table, so a round fetches them once and keeps these."""
+
+    codes: Array  # (n_rows * n_columns,)
+    start: Any  # of the tile
+    n_columns: Any
+    column: Any
+
+
 @cuda_step
-def find_tile(level: Level, n_nodes: Number) -> Tile:
-    number = i32(last_not_above(level.tile_starts, 0, n_nodes, cuda.blockIdx.x))
-    node = load_node(level.jobs, number)
-    start = node.start + (cuda.blockIdx.x - level.tile_starts[number]) * TILE_ROWS
-    return Tile(number, node, i32(start), i32(min(start + TILE_ROWS, node.end)))
+def count_tiles(node: Node) -> Number:
+    return i32(u32(node.end - node.start + TILE_ROWS - 1) // u32(TILE_ROWS))
+
+
+@cuda_step
+def load_tile(level: Level, index: Number) -> Tile:
+    tile = level.tiles[u32(index)]
+    return Tile(u32(tile[0]), tile[1], tile[2])
 
 
 @cuda_step
@@ -68,22 +83,39 @@ def thread_rows(tile: Tile) -> Span:
 
 
 @cuda_step
-def _spread(level: Level, number: Number) -> Number:
-    widest = level.highs[number, 0] - level.lows[number, 0]
-    for target in range(1, level.lows.shape[1]):
-        widest = max(widest, level.highs[number, target] - level.lows[number, target])
+def gathered_of(level: Level, tile: Tile, column: Number) -> Gathered:
+    codes = level.gathered[i64(tile.start) * level.windows.shape[2] :]
+    return Gathered(codes, tile.start, level.state[tile.number, WINDOW_SIZE], i32(column))
+
+
+@cuda_step
+def gathered_index(gathered: Gathered, position: Number) -> Number:
+    return u32(i32(position - gathered.start) * gathered.n_columns + gathered.column)
+
+
+@fourfold
+@cuda_step
+def gathered_codes(work: Work, gathered: Gathered, position: Number) -> Number:
+    return i32(gathered.codes[gathered_index(gathered, position)])
+
+
+@cuda_step
+def spread_of(level: Level, number: Number) -> Number:
+    widest, target = level.highs[number, 0] - level.lows[number, 0], u32(1)
+    while target < u32(level.lows.shape[1]):
+        widest, target = max(widest, level.highs[number, target] - level.lows[number, target]), u32(target + 1)
     return widest
 
 
 @cuda_step
 def scale_of(work: Work, level: Level, number: Number) -> Scale:
-    return node_scale(work.limits, level.heaviest[number], _spread(level, number))
+    return node_scale(work.limits, level.heaviest[number], spread_of(level, number))
 
 
 @cuda_step
 def last_origin(level: Level, number: Number) -> Number:
     """The origin of the last channel. That of a class is 0."""
-    return 0.0 if has_dtype(level.lows, np.int32) else level.lows[number, level.lows.shape[1] - 1]
+    return level.lows[number, level.lows.shape[1] - 1] if has_dtype(level.lows, np.float64) else 0.0
 
 
 @cuda_step
@@ -105,104 +137,3 @@ def load_best(slot: Array) -> Split:
 def store_best(slot: Array, split: Split) -> None:
     slot[BEST], slot[BEST + 4] = reinterpret(split.gain), reinterpret(split.middle)
     slot[BEST + 1], slot[BEST + 2], slot[BEST + 3] = split.priority, split.feature, split.cut
-
-
-@cuda_step
-def _clear_range(ranges: Array) -> None:
-    ranges[0, lane()], ranges[1, lane()], ranges[2, lane()] = MISSING, -1, 0
-
-
-@cuda_kernel
-def open_nodes(work: Work, level: Level) -> None:
-    """Grid: a warp for each node."""
-    number = cuda.blockIdx.x
-    start = load_node(level.jobs, number).start
-    for target in range(lane(), level.lows.shape[1], WARP):
-        level.lows[number, target] = level.highs[number, target] = work.entries.targets[target, start]
-    _clear_range(level.ranges[number])
-    if lane() < level.slots.shape[1]:
-        store_best(level.slots[number, lane()], no_split())
-    if lane() < STATE_FIELDS:
-        level.state[number, lane()] = MISSING if lane() == HIGH else 0
-    if lane() == 0:
-        level.heaviest[number] = 0
-
-
-@cuda_kernel
-def measure(work: Work, level: Level, n_nodes: int) -> None:
-    """Find the range of each node's targets, and its heaviest row. Grid: tiles."""
-    tile = find_tile(level, n_nodes)
-    for target in range(len(work.entries.targets)):
-        low, high = extremes(work.entries.targets[target], tile.start, thread_rows(tile))
-        if lane() == 0:
-            cuda.atomic.min(level.lows, (tile.number, target), low)
-            cuda.atomic.max(level.highs, (tile.number, target), high)
-    heaviest = extremes(work.entries.weights, tile.start, thread_rows(tile))[1]
-    if lane() == 0:
-        cuda.atomic.max(level.heaviest, tile.number, heaviest)
-
-
-@cuda_kernel
-def weigh(work: Work, level: Level, n_nodes: int, addends: Array) -> None:
-    """Write the rows' addends, and end the walk of a pure node. Grid: tiles."""
-    tile, targets = find_tile(level, n_nodes), work.entries.targets
-    scale, rows, origins = scale_of(work, level, tile.number), thread_rows(tile), level.lows[tile.number]
-    labels = has_dtype(targets, np.int32)
-    if tile.start == tile.node.start:
-        for channel in range(cuda.threadIdx.x, level.zeros.shape[1], cuda.blockDim.x):
-            level.zeros[tile.number, channel] = 0 if labels else in_node_units(0.0, origins[channel], scale)
-        if cuda.threadIdx.x == 0 and _spread(level, tile.number) == 0:
-            level.state[tile.number, POSITION] = DONE
-    for i in range(rows.first, rows.end, rows.step):
-        units = addends[0, i] = weight_units(work.entries.weights[i], scale)
-        if labels:
-            addends[1, i] = i32(targets[0, i]) + 1
-        else:
-            for channel in range(len(targets)):
-                addends[1 + channel, i] = target_units(targets[channel, i], origins[channel], units, scale)
-
-
-@cuda_kernel
-def find_ranges(work: Work, level: Level, n_nodes: int) -> None:
-    """Grid: tiles. Each lane takes one of the next features, so a warp reads within one row at a time."""
-    tile = find_tile(level, n_nodes)
-    feature = feature_at(work, tile.node, level.state[tile.number, POSITION] + lane())
-    if feature >= 0:
-        rows = span(tile.start + cuda.threadIdx.x // WARP, tile.end, cuda.blockDim.x // WARP)
-        low, high, has_missing = code_range(work, column_of(work, tile.node, feature), rows)
-        cuda.atomic.min(level.ranges, (tile.number, 0, lane()), low)
-        cuda.atomic.max(level.ranges, (tile.number, 1, lane()), high)
-        cuda.atomic.max(level.ranges, (tile.number, 2, lane()), i32(has_missing))
-
-
-@cuda_kernel
-def fill_slots(work: Work, level: Level) -> None:
-    """Give a node's slots its next candidates. Grid: a warp for each node; a lane for each position."""
-    number, features = cuda.blockIdx.x, work.features
-    node, state, slots, ranges = (
-        load_node(level.jobs, number),
-        level.state[number],
-        level.slots[number],
-        level.ranges[number],
-    )
-    position, n_found = state[POSITION], state[N_FOUND]
-    low, high, has_missing = ranges[0, lane()], ranges[1, lane()], ranges[2, lane()]
-    _clear_range(ranges)
-    varying = varies(low, high, has_missing > 0)
-    slot = count_before(ballot(varying), lane())
-    wanted = varying & wants_candidate(work.limits, n_found + slot, position + lane())
-    taken, left_over = ballot(wanted & (slot < len(slots))), ballot(wanted & (slot >= len(slots)))
-    if wanted and slot < len(slots):
-        feature = feature_at(work, node, position + lane())
-        bins = first_bins(work.limits, features.levels, features.starts[feature], node, feature, low, high)
-        store_bins(slots[slot], bins)
-        slots[slot, FEATURE], slots[slot, SLOT_MISSING] = feature, has_missing
-    if count(taken) <= lane() < len(slots):
-        slots[lane(), FEATURE] = -1
-    cuda.syncwarp()
-    if lane() == 0:
-        position, n_found = position + (first_of(left_over) if left_over else WARP), n_found + count(taken)
-        more = position < work.trees.order.shape[1] and wants_candidate(work.limits, n_found, position)
-        state[POSITION], state[N_FOUND] = position if more else DONE, n_found
-        if more:
-            cuda.atomic.max(level.flags, MORE_FEATURES, 1)

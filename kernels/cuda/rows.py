@@ -1,25 +1,24 @@
 """Steps over a node's rows, which large and small nodes share.
 
-`addends`, int32 (1 + n_targets, n_entries), holds each row's weight in its node's units, and then its amount for
-each channel, or which sum its class has.
+A thread that waits for one load does little, so loops take four rows at a time.
 """
 
 from typing import Any, NamedTuple
 
-import numpy as np
-from numba import cuda
-
-from ..rules.bins import Bins, bin_of, widen_range
+from ..compiler import Compiled
+from ..rules.bins import widen_range
 from ..rules.layout import MISSING, Array, Entries, Number, Work
 from ..rules.nodes import Node
-from ..rules.primitives import has_dtype, i32
+from ..rules.primitives import i32
 from ..rules.random import feature_walk
 from .compiler import cuda_step
-from .warp import WARP, lanes_max, lanes_min
+from .warp import Crew, u32
+
+Four = tuple[Any, Any, Any, Any]
 
 
 class Span(NamedTuple):
-    """The positions that a thread takes. They are uint32, which saves registers and tests for negative indices."""
+    """The positions that a thread takes, as uint32."""
 
     first: Any
     end: Any
@@ -36,84 +35,108 @@ class Column(NamedTuple):
 
 @cuda_step
 def span(first: Number, end: Number, step: Number) -> Span:
-    return Span(np.uint32(first), np.uint32(end), np.uint32(step))
+    return Span(u32(first), u32(end), u32(step))
+
+
+@cuda_step
+def crew_span(crew: Crew, start: Number, end: Number, works: Number) -> Span:
+    """A member's share of a range, which is empty unless it `works`."""
+    return span(start + crew.member, end if works else 0, crew.size)
+
+
+@cuda_step
+def four_from(i: Number, rows: Span) -> Four:
+    """The thread's next positions. `i` stands in for those past the end."""
+    second, third, fourth = u32(i + rows.step), u32(i + 2 * rows.step), u32(i + 3 * rows.step)
+    return i, second if second < rows.end else i, third if third < rows.end else i, fourth if fourth < rows.end else i
+
+
+def fourfold(step: Compiled) -> Compiled:
+    """`step(work, source, item)`, for four items."""
+
+    def each(work: Work, source: Any, items: Four) -> Four:
+        a, b, c, d = items
+        return step(work, source, a), step(work, source, b), step(work, source, c), step(work, source, d)
+
+    return cuda_step(each)
 
 
 @cuda_step
 def feature_at(work: Work, node: Node, position: Number) -> Number:
     """The feature at a position of the node's walk, or -1."""
-    prime = np.uint32(work.trees.order.shape[1])
+    prime = u32(work.trees.order.shape[1])
     if position >= prime:
         return i32(-1)
     start, step = feature_walk(node.key, prime)
-    slot = np.uint32(start) + np.uint32(step) * np.uint32(position)
-    return work.trees.order[np.uint32(node.tree), np.uint32(slot % prime)]
+    return work.trees.order[u32(node.tree), u32((u32(start) + u32(step) * u32(position)) % prime)]
 
 
 @cuda_step
-def column_of(work: Work, node: Node, feature: Number) -> Column:
-    index = np.uint32(max(feature, 0))
+def column_of(work: Work, tree: Number, feature: Number) -> Column:
+    index = u32(max(feature, 0))
     ranks = work.features.category_starts[index] if work.trees.ranks.shape[1] > 0 else i32(-1)
-    return Column(index, np.uint32(node.tree), ranks)
+    return Column(index, u32(tree), ranks)
+
+
+@cuda_step
+def _stored_code(work: Work, column: Column, position: Number) -> Number:
+    return i32(work.codes[u32(work.entries.rows[u32(position)]), column.feature])
+
+
+@cuda_step
+def _rank(work: Work, column: Column, code: Number) -> Number:
+    return i32(work.trees.ranks[column.tree, u32(column.ranks + code)]) if code != MISSING else code
+
+
+_stored_codes, _ranks = fourfold(_stored_code), fourfold(_rank)
 
 
 @cuda_step
 def code_at(work: Work, column: Column, position: Number) -> Number:
-    code = i32(work.codes[np.uint32(work.entries.rows[np.uint32(position)]), column.feature])
-    if column.ranks >= 0 and code != MISSING:
-        return i32(work.trees.ranks[column.tree, np.uint32(column.ranks + code)])
-    return code
+    code = _stored_code(work, column, position)
+    return _rank(work, column, code) if column.ranks >= 0 else code
+
+
+@cuda_step
+def codes_at(work: Work, column: Column, positions: Four) -> Four:
+    codes = _stored_codes(work, column, positions)
+    return _ranks(work, column, codes) if column.ranks >= 0 else codes
 
 
 @cuda_step
 def extremes(values: Array, start: Number, rows: Span) -> tuple[Number, Number]:
-    """The lowest and highest value that a warp's threads see. Position `start` is one of the node's."""
-    low = high = values[np.uint32(start)]
+    """The lowest and highest value that this thread sees. Position `start` is one of the node's."""
+    low = high = values[u32(start)]
     i = rows.first
     while i < rows.end:
-        low, high = min(low, values[i]), max(high, values[i])
-        i = np.uint32(i + rows.step)
-    return lanes_min(low, WARP), lanes_max(high, WARP)
+        at = four_from(i, rows)
+        a, b, c, d = values[at[0]], values[at[1]], values[at[2]], values[at[3]]
+        low, high, i = min(low, a, b, c, d), max(high, a, b, c, d), u32(i + 4 * rows.step)
+    return low, high
 
 
-@cuda_step
-def code_range(work: Work, column: Column, rows: Span) -> tuple[Number, Number, Number]:
-    """The lowest and highest code that this thread sees, and whether one is missing."""
-    low, high, has_missing, i = i32(MISSING), i32(-1), False, rows.first
-    while i < rows.end:
-        code = code_at(work, column, i)
-        low, high = widen_range(low, high, code)
-        has_missing |= code == MISSING
-        i = np.uint32(i + rows.step)
-    return low, high, has_missing
+def ranging(read_codes: Compiled) -> Compiled:
+    """The step that finds a feature's range, given how to get codes: `read_codes(work, source, positions)`."""
 
+    def code_range(work: Work, source: Any, rows: Span) -> tuple[Number, Number, Number]:
+        """The lowest and highest code that this thread sees, and whether one is missing."""
+        low, high, top, i = i32(MISSING), i32(-1), i32(0), rows.first
+        while i < rows.end:
+            for code in read_codes(work, source, four_from(i, rows)):
+                (low, high), top = widen_range(low, high, code), max(top, code)
+            i = u32(i + 4 * rows.step)
+        return low, high, top == MISSING
 
-@cuda_step
-def add_rows(
-    work: Work, addends: Array, column: Column, bins: Bins, rows: Span, cells: Array, shape: tuple[Number, ...]
-) -> None:
-    """Add rows to a histogram. `shape` is its first cell, its width and the place of its row count."""
-    first, width, rows_place = shape
-    i = rows.first
-    while i < rows.end:
-        cell, units = i32(first + bin_of(bins, code_at(work, column, i))), addends[0, i]
-        cuda.atomic.add(cells, np.uint32(cell), units)
-        if has_dtype(work.entries.targets, np.int32):
-            cuda.atomic.add(cells, np.uint32(cell + addends[1, i] * width), units)
-        else:
-            for place in range(1, len(addends)):
-                cuda.atomic.add(cells, np.uint32(cell + place * width), addends[place, i])
-        if work.limits.min_leaf > 1:
-            cuda.atomic.add(cells, np.uint32(cell + rows_place * width), 1)
-        i = np.uint32(i + rows.step)
+    return cuda_step(code_range)
 
 
 @cuda_step
 def copy_entry(source: Entries, position: Number, target: Entries, place: Number) -> None:
-    i, j = np.uint32(position), np.uint32(place)
-    target.rows[j], target.weights[j] = source.rows[i], source.weights[i]
-    for channel in range(len(source.targets)):
-        target.targets[channel, j] = source.targets[channel, i]
+    i, j = u32(position), u32(place)
+    target.rows[j], target.weights[j], target.targets[0, j] = source.rows[i], source.weights[i], source.targets[0, i]
+    channel = u32(1)
+    while channel < u32(len(source.targets)):
+        target.targets[channel, j], channel = source.targets[channel, i], u32(channel + 1)
 
 
 @cuda_step
@@ -121,4 +144,4 @@ def copy_entries(source: Entries, target: Entries, rows: Span) -> None:
     i = rows.first
     while i < rows.end:
         copy_entry(source, i, target, i)
-        i = np.uint32(i + rows.step)
+        i = u32(i + rows.step)

@@ -1,8 +1,4 @@
-"""The best split of a tiny node. Each lane takes a (feature, row) pair, and tries that row's code as the cut.
-
-lane:     0  1  2  3 | 4  5  6  7 | ...       three rows: groups of four lanes, eight features at a time
-row:      0  1  2  2 | 0  1  2  2 |
-"""
+"""The cuts of a tiny node. Each lane takes a (feature, row) pair; crews sort their rows and sum them up to each one."""
 
 from typing import Any, NamedTuple
 
@@ -10,112 +6,108 @@ import numpy as np
 from numba import cuda
 
 from ..rules.bins import tiny_random_cut, widen_range
-from ..rules.gain import Sides, Sums, scoring, sides
-from ..rules.layout import MISSING, Array, Number, Work
-from ..rules.nodes import MISSING_LEFT, Node, Split, beats, cut_beats, goes_left, no_split, wants_candidate
+from ..rules.gain import Sides, Sums, scoring
+from ..rules.layout import MISSING, Number, Work
+from ..rules.nodes import MISSING_LEFT, Node, Split, beats, cut_beats
 from ..rules.primitives import has_dtype, i32
 from ..rules.random import priority
 from .compiler import cuda_step
-from .rows import code_at, column_of, feature_at
-from .warp import (
-    WARP,
-    ballot,
-    best_lane,
-    count,
-    count_before,
-    first_of,
-    from_lane,
-    lane,
-    lanes_max,
-    lanes_min,
-    without_first,
-)
+from .histogram import Addends, addend_at, amount_at
+from .rows import code_at, column_of
+from .scan import direction_of, narrow_sides
+from .walk import Walk, advance, offered
+from .warp import ALL, WARP, Crew, ballot, crew_any, crew_max, crew_min, from_lane, lane, u32
+
+_NO_ROW = MISSING + 1  # the code in a lane without a row, which sorts last
 
 
 class Pair(NamedTuple):
-    """What a lane holds."""
+    """What a lane holds once its crew has sorted."""
 
-    addends: Array
-    totals: Array
-    labels: Any  # whether the targets are
-    n_rows: Any
+    work: Work
+    addends: Addends
+    crew: Crew
     n_channels: Any
     position: Any  # of its row
-    leader: Any  # the first lane of its group
+    units: Any  # as `addend_at` gives them; 0 without a row
+    first: Any
 
 
 @cuda_step
-def _sides_of(trial: tuple[Pair, Number, Number], place: Number) -> Sides:
-    """Lanes 0 to n_rows hold the rows' addends. A class needs only its own rows."""
-    pair, code, cut = trial
-    member, addend = lane() < pair.n_rows, i32(1)
-    if place <= pair.n_channels:
-        addend = pair.addends[0 if pair.labels else place, pair.position]
-        if pair.labels and place > 0:
-            member &= pair.addends[1, pair.position] == place
-    rows, left = ballot(member), i32(0)
-    while rows:
-        row, rows = first_of(rows), without_first(rows)
-        amount = from_lane(addend, row)
-        left = i32(left + (amount if goes_left(from_lane(code, pair.leader + row), cut) else 0))
-    return sides(left, pair.totals[place])
+def _sort(crew: Crew, key: Number) -> Number:
+    """A bitonic network: the crew's first member gets the lowest key."""
+    half = crew.n_crews
+    while half < WARP:
+        distance, partner = half, i32(2 * half - crew.n_crews)
+        while distance >= crew.n_crews:
+            other = cuda.shfl_xor_sync(ALL, key, partner)
+            key = max(key, other) if lane() & distance else min(key, other)
+            distance = partner = i32(distance >> 1)
+        half = i32(half << 1)
+    return key
+
+
+@cuda_step
+def _amount(pair: Pair, place: Number) -> Number:
+    if place == 0:
+        return pair.units
+    if pair.work.limits.min_leaf > 1 and place > pair.n_channels:
+        return i32(1)
+    if has_dtype(pair.work.entries.targets, np.int32):
+        return pair.units if pair.first == place else i32(0)
+    return pair.first if place == 1 else amount_at(pair.work, pair.addends, place - 1, pair.position, pair.units)
+
+
+@cuda_step
+def _sides_of(pair: Pair, place: Number) -> Sides:
+    """Of the cut after the lane's row."""
+    left, step = _amount(pair, place) if pair.units > 0 else i32(0), pair.crew.n_crews
+    while step < WARP:
+        before = cuda.shfl_up_sync(ALL, left, step)
+        left, step = i32(left + (before if lane() >= step else 0)), i32(step << 1)
+    return narrow_sides(left, from_lane(left, lane() | (WARP - pair.crew.n_crews)))
 
 
 _score = cuda_step(scoring(_sides_of))
 
 
 @cuda_step
-def _extra_cut(node: Node, feature: Number, code: Number, width: Number) -> Number:
-    """A group's first lane tries the random cut; the others try missing values alone."""
-    low, high = widen_range(i32(MISSING), i32(-1), code)
-    low, high = lanes_min(low, width), lanes_max(high, width)
-    return max(high, i32(0)) if lane() & (width - 1) else tiny_random_cut(low, high, node.key, feature)
+def _extra_cut(node: Node, crew: Crew, feature: Number, own: Number, code: Number, following: Number) -> Number:
+    """The random cut if it lies between `code` and the next; the highest code, for missing values alone; or -1."""
+    low, high = widen_range(i32(MISSING), i32(-1), own)
+    low, high = crew_min(crew, low), crew_max(crew, high)
+    cut = tiny_random_cut(low, high, node.key, feature)
+    return cut if code <= cut < following else code if code == high else i32(-1)
 
 
 @cuda_step
-def _best_of_lanes(best: Split) -> Split:
-    """The best feature's lowest best cut."""
-    winner = best_lane(best.gain, best.priority)
-    gain, rank, feature = (
-        from_lane(best.gain, winner),
-        from_lane(best.priority, winner),
-        from_lane(best.feature, winner),
-    )
-    winner = best_lane(i32((best.gain == gain) & (best.feature == feature)), i32(-best.cut))
-    return Split(gain, rank, feature, from_lane(best.cut, winner), from_lane(best.middle, winner))
+def _line_up(node: Node, crew: Crew, code: Number, side: Number) -> tuple[Number, Number, Number]:
+    """The position and code of the lane's row in order of codes, and the next code. Missing ones go to `side`."""
+    code = i32(-1) if side > 0 and code == MISSING else code
+    key = _sort(crew, i32((code if crew.member < node.end - node.start else _NO_ROW) * WARP + crew.member))
+    code, following = i32(key >> 5), i32(cuda.shfl_down_sync(ALL, key, crew.n_crews) >> 5)
+    return u32(min(i32(node.start + (key & (WARP - 1))), i32(node.end - 1))), code, following
 
 
 @cuda_step
-def _try_cut(
-    work: Work, node: Node, sums: Sums, trial: tuple[Pair, Number, Number], feature: Number, best: Split
-) -> Split:
-    """The better of this lane's best and the trial's cut. `feature` is -1 in lanes that hold no candidate."""
-    direction = work.features.directions[np.uint32(max(feature, 0))] if work.limits.monotonic else i32(0)
-    gain, middle = _score(work.limits, sums, trial, direction)
-    rank, cut = priority(node.key, feature), trial[2]
-    better = cut_beats(gain, cut, best.gain, best.cut) if feature == best.feature else beats(gain, rank, best)
-    return Split(gain, rank, feature, cut, middle) if better and feature >= 0 else best
-
-
-@cuda_step
-def search_tiny(work: Work, addends: Array, totals: Array, node: Node, sums: Sums) -> Split:
-    limits, n_rows = work.limits, i32(node.end - node.start)
-    shift = i32(32 - cuda.clz(i32(n_rows - 1)))
-    width, group = i32(1 << shift), i32(lane() >> shift)
-    position, leader = np.uint32(node.start + min(lane() & (width - 1), n_rows - 1)), i32(group << shift)
-    pair = Pair(addends, totals, has_dtype(work.entries.targets, np.int32), n_rows, sums.n_channels, position, leader)
-    best, step, n_found = no_split(), i32(0), i32(0)
-    while step < work.trees.order.shape[1] and wants_candidate(limits, n_found, step):
-        feature = feature_at(work, node, step + group)
-        column = column_of(work, node, feature)
-        code = code_at(work, column, position) if feature >= 0 else i32(0)
-        varying = (ballot(code != from_lane(code, leader)) >> leader) & ((1 << width) - 1) != 0
-        leaders = ballot(varying & (lane() == leader))
-        wanted = varying & wants_candidate(limits, n_found + count_before(leaders, leader), step + group)
-        step, n_found = i32(step + (WARP >> shift)), i32(n_found + count(leaders))
-        if leaders != 0:
-            cut = _extra_cut(node, feature, code, width) if limits.random_cuts else code
-            for side in range(1 + (ballot(code == MISSING) != 0)):
-                trial = pair, code, i32(cut + side * MISSING_LEFT)
-                best = _try_cut(work, node, sums, trial, feature if wanted else i32(-1), best)
-    return _best_of_lanes(best)
+def try_tiny(work: Work, node: Node, sums: Sums, addends: Addends, walk: Walk, best: Split) -> tuple[Walk, Split]:
+    """Try as many of the listed features as the warp holds. `best` is the lane's own."""
+    shift = i32((cuda.clz(i32(node.end - node.start - 1)) - 27) & 7)  # crews are a power of two in size
+    crew = Crew(i32(lane() & ((1 << shift) - 1)), i32(lane() >> shift), i32(1 << shift), i32(WARP >> shift))
+    feature = offered(walk, crew)
+    own = code_at(work, column_of(work, node.tree, feature), min(i32(node.start + crew.member), i32(node.end - 1)))
+    varying = crew_any(crew, own != from_lane(own, crew.number)) & (feature >= 0)
+    walk, wanted = advance(work, node, walk, crew, feature, varying)
+    side, n_sides = i32(0), i32((ballot(wanted) != 0) + (ballot(wanted & (own == MISSING)) != 0))
+    while side < n_sides:
+        position, code, following = _line_up(node, crew, own, side)
+        cut = _extra_cut(node, crew, feature, own, code, following) if work.limits.random_cuts else code
+        units, first = addend_at(work, addends, position)
+        pair = Pair(work, addends, crew, sums.n_channels, position, units if code != _NO_ROW else i32(0), first)
+        gain, middle = _score(work.limits, sums, pair, direction_of(work, feature))
+        rank, is_cut, cut = priority(node.key, feature), (code < following) & (cut >= 0), i32(cut + side * MISSING_LEFT)
+        better = cut_beats(gain, cut, best.gain, best.cut) if feature == best.feature else beats(gain, rank, best)
+        if wanted & is_cut & better:
+            best = Split(gain, rank, feature, cut, middle)
+        side = i32(side + 1)
+    return walk, best

@@ -1,6 +1,7 @@
 """What the 32 lanes of a warp do together. All lanes must make each call."""
 
 import operator
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import cuda
@@ -12,6 +13,20 @@ from .compiler import cuda_step
 
 WARP = 32
 ALL = 0xFFFFFFFF
+u32 = np.uint32  # indices of this type save registers, and tests for negative values
+
+
+class Crew(NamedTuple):
+    """The threads of a warp or block that take one feature. Neighbours take others, and so can share a row.
+
+    number:  0 1 2 0 1 2 0 1 2 ... 0 1 2 0 1      three crews of ten in a warp; two lanes rest
+    member:  0 0 0 1 1 1 2 2 2 ... 9 9 9 10 10
+    """
+
+    number: Any
+    member: Any
+    n_crews: Any
+    size: Any
 
 
 @cuda_step
@@ -27,28 +42,28 @@ def warp_number() -> Number:
 
 @cuda_step
 def ballot(condition: Number) -> Number:
-    return np.uint32(cuda.ballot_sync(ALL, condition))
+    return u32(cuda.ballot_sync(ALL, condition))
 
 
 @cuda_step
 def count_before(lanes: Number, end: Number) -> Number:
     """How many of the lanes in a ballot are below lane `end`."""
-    return i32(cuda.popc(np.uint32(lanes & ((1 << end) - 1))))
+    return i32(cuda.popc(u32(lanes & u32((1 << (end & (WARP - 1))) - 1))))
 
 
 @cuda_step
 def count(lanes: Number) -> Number:
-    return i32(cuda.popc(np.uint32(lanes)))
+    return i32(cuda.popc(u32(lanes)))
 
 
 @cuda_step
 def first_of(lanes: Number) -> Number:
-    return i32(cuda.ffs(np.uint32(lanes)) - 1)
+    return i32(cuda.ffs(u32(lanes)) - 1)
 
 
 @cuda_step
 def without_first(lanes: Number) -> Number:
-    return np.uint32(lanes & (lanes - 1))
+    return u32(lanes & (lanes - 1))
 
 
 @cuda_step
@@ -72,21 +87,29 @@ lanes_min, lanes_max, lanes_sum = _reduction(min), _reduction(max), _reduction(o
 
 
 @cuda_step
-def running_sum(value: Number) -> Number:
-    """The lane's value plus those of all lanes before it."""
-    for level in range(5):
-        before = cuda.shfl_up_sync(ALL, value, 1 << level)
-        if lane() >= 1 << level:
-            value = type(value)(value + before)
+def crew_of(thread: Number, n_threads: Number, n_crews: Number) -> Crew:
+    member = i32(u32(thread) // u32(n_crews))
+    return Crew(i32(thread - member * n_crews), member, i32(n_crews), i32(u32(n_threads) // u32(n_crews)))
+
+
+@cuda_step
+def crew_any(crew: Crew, condition: Number) -> Number:
+    return (ballot(condition) >> u32(crew.number)) & ballot(crew.number == 0) != 0
+
+
+@cuda_step
+def crew_max(crew: Crew, value: Number) -> Number:
+    """Lanes that rest neither give nor get it."""
+    step, n_lanes = crew.n_crews, i32(crew.n_crews * crew.size)
+    while step < n_lanes:
+        source = i32(lane() + step)
+        value, step = max(value, from_lane(value, source - (n_lanes if source >= n_lanes else 0))), i32(step << 1)
     return value
 
 
 @cuda_step
-def best_lane(first: Number, second: Number) -> Number:
-    """The first lane with the highest `first`, and among those the highest int32 `second`."""
-    leading = first == lanes_max(first, WARP)
-    second = second if leading else i32(-(2**31))
-    return first_of(ballot(leading & (second == lanes_max(second, WARP))))
+def crew_min(crew: Crew, value: Number) -> Number:
+    return i32(~crew_max(crew, i32(~value)))
 
 
 @cuda_step

@@ -1,4 +1,4 @@
-"""The first step at a small node: a warp rounds its rows' weights and targets to the integers that sums add."""
+"""The first step at a small node: a warp finds the units in which its rows' weights and targets are summed."""
 
 from typing import Any, NamedTuple
 
@@ -10,23 +10,23 @@ from ..rules.layout import Array, Number, Work
 from ..rules.nodes import Node
 from ..rules.primitives import f64, has_dtype, i32
 from .compiler import cuda_step
+from .histogram import Addends
 from .rows import Span, extremes, span
-from .warp import WARP, ballot, count, count_before, lane, lanes_sum
-
-SMALL_BINS = 128  # the widest histogram of a small node
+from .warp import WARP, ballot, count, count_before, lane, lanes_max, lanes_min, lanes_sum, u32
 
 
 class Memory(NamedTuple):
     """A warp's own, shared if it fits. In global memory, each array has a row for each warp."""
 
-    cells: Array  # int32 (n_sums * SMALL_BINS,)
-    totals: Array  # int32 (n_sums,)
-    zeros: Array  # float32 (n_sums,)
+    cells: Array  # int32: histograms
+    places: Array  # int32 (n_channels,), as in Addends
+    zeros: Array  # float32 (n_channels,), as in Sums; they stay 0 for classes
 
 
 class Weighing(NamedTuple):
     sums: Sums
-    scale: Scale
+    addends: Addends
+    weight: Any  # in the node's units
     origin: Any  # of the last channel
 
 
@@ -36,68 +36,86 @@ def lane_rows(node: Node) -> Span:
 
 
 @cuda_step
-def _weigh_rows(work: Work, addends: Array, rows: Span, scale: Scale) -> Number:
-    total, i = i32(0), rows.first
-    while i < rows.end:
-        units = addends[0, i] = weight_units(work.entries.weights[i], scale)
-        total, i = i32(total + units), np.uint32(i + WARP)
-    return lanes_sum(total, WARP)
+def is_pure(work: Work, node: Node) -> Number:
+    """Most nodes show that they are not in their first rows."""
+    targets, first = work.entries.targets, node.start
+    while first < node.end:
+        i, channel = u32(min(i32(first + lane()), i32(node.end - 1))), u32(0)
+        while channel < u32(work.limits.n_channels if not has_dtype(targets, np.int32) else 1):
+            if ballot(targets[channel, i] != targets[channel, u32(node.start)]) != 0:
+                return False
+            channel = u32(channel + 1)
+        first = i32(first + WARP)
+    return True
 
 
 @cuda_step
-def _weigh_channel(work: Work, addends: Array, rows: Span, channel: Number, origin: Number, scale: Scale) -> Number:
-    total, i = i32(0), rows.first
-    while i < rows.end:
-        amount = addends[1 + channel, i] = target_units(work.entries.targets[channel, i], origin, addends[0, i], scale)
-        total, i = i32(total + amount), np.uint32(i + WARP)
-    return lanes_sum(total, WARP)
+def _target_range(work: Work, node: Node, channel: Number) -> tuple[Number, Number]:
+    low, high = extremes(work.entries.targets[u32(channel)], node.start, lane_rows(node))
+    return f64(lanes_min(low, WARP)), f64(lanes_max(high, WARP))
 
 
 @cuda_step
-def _number_classes(work: Work, addends: Array, memory: Memory, rows: Span) -> Number:
-    """Give the classes that are present a channel each, in ascending order. Returns their number."""
-    labels, tally, n_present = work.entries.targets[0], memory.cells, i32(0)
-    for label in range(lane(), work.limits.n_channels, WARP):
-        tally[label], memory.zeros[label] = 0, 0
+def _weigh_targets(work: Work, amounts: Array, zeros: Array, node: Node, heaviest: Number) -> tuple[Scale, Number]:
+    """Write the amounts of real targets. Returns the scale, and the origin of the last channel."""
+    entries, last = work.entries, work.limits.n_channels - 1
+    origin, highest = _target_range(work, node, last)
+    widest = highest - origin
+    for channel in range(last):
+        low, high = _target_range(work, node, channel)
+        widest = max(widest, high - low)
+    scale = node_scale(work.limits, heaviest, widest)
+    for channel in range(last + 1):
+        low, i = origin if channel == last else _target_range(work, node, channel)[0], u32(node.start + lane())
+        while i < u32(node.end):
+            units = weight_units(entries.weights[i], scale)
+            amounts[u32(channel), i] = target_units(entries.targets[u32(channel), i], low, units, scale)
+            i = u32(i + WARP)
+        if lane() == 0:
+            zeros[u32(channel)] = in_node_units(0.0, low, scale)
+    return scale, origin
+
+
+@cuda_step
+def _number_classes(work: Work, places: Array, node: Node) -> Number:
+    """Give the classes that are present a sum each, in ascending order. Returns their number."""
+    n_classes, label, i = u32(work.limits.n_channels), u32(lane()), u32(node.start + lane())
+    while label < n_classes:
+        places[label], label = 0, u32(label + WARP)
     cuda.syncwarp()
-    for i in range(rows.first, rows.end, WARP):
-        cuda.atomic.add(tally, np.uint32(labels[i]), addends[0, i])
+    while i < u32(node.end):
+        cuda.atomic.max(places, u32(work.entries.targets[0, i]), 1)
+        i = u32(i + WARP)
     cuda.syncwarp()
-    for label in range(lane(), (work.limits.n_channels + WARP - 1) & -WARP, WARP):
-        weight = tally[label] if label < work.limits.n_channels else i32(0)
-        present = ballot(weight > 0)
-        if weight > 0:
-            place = tally[label] = 1 + n_present + count_before(present, lane())
-            memory.totals[place] = weight
-        n_present = i32(n_present + count(present))
-    cuda.syncwarp()
-    for i in range(rows.first, rows.end, WARP):
-        addends[1, i] = tally[np.uint32(labels[i])]
+    n_present, label = i32(0), u32(lane())
+    while u32(label - lane()) < n_classes:
+        is_present = label < n_classes and places[label] > 0
+        present = ballot(is_present)
+        if is_present:
+            places[label] = 1 + n_present + count_before(present, lane())
+        n_present, label = i32(n_present + count(present)), u32(label + WARP)
     return n_present
 
 
 @cuda_step
-def weigh(work: Work, addends: Array, memory: Memory, node: Node) -> Weighing:
-    """Also writes the rows' addends and the node's totals, unless it is pure."""
-    targets, rows, last = work.entries.targets, lane_rows(node), len(work.entries.targets) - 1
-    origin, highest = extremes(targets[last], node.start, rows)
-    widest = highest - origin
-    for channel in range(last):
-        low, high = extremes(targets[channel], node.start, rows)
-        widest = max(widest, high - low)
-    scale = node_scale(work.limits, extremes(work.entries.weights, node.start, rows)[1], widest)
-    weight, n_channels, last_origin = _weigh_rows(work, addends, rows, scale), i32(0), 0.0
-    if widest > 0 and has_dtype(targets, np.int32):
-        n_channels = _number_classes(work, addends, memory, rows)
-    elif widest > 0:
-        n_channels, last_origin = i32(last + 1), f64(origin)
-        for channel in range(n_channels):
-            low = origin if channel == last else extremes(targets[channel], node.start, rows)[0]
-            total = _weigh_channel(work, addends, rows, channel, low, scale)
-            if lane() == 0:
-                memory.totals[1 + channel], memory.zeros[channel] = total, in_node_units(0.0, low, scale)
-    if lane() == 0:
-        memory.totals[0], memory.totals[1 + n_channels] = weight, node.end - node.start
+def _total_weight(work: Work, node: Node, scale: Scale) -> Number:
+    total, i = i32(0), u32(node.start + lane())
+    while i < u32(node.end):
+        total, i = i32(total + weight_units(work.entries.weights[i], scale)), u32(i + WARP)
+    return lanes_sum(total, WARP)
+
+
+@cuda_step
+def weigh(work: Work, amounts: Array, memory: Memory, node: Node) -> Weighing:
+    """Of a node that is not pure."""
+    heaviest = lanes_max(extremes(work.entries.weights, node.start, lane_rows(node))[1], WARP)
+    scale, origin, n_channels = node_scale(work.limits, heaviest, 1), 0.0, work.limits.n_channels
+    if has_dtype(work.entries.targets, np.float64):
+        scale, origin = _weigh_targets(work, amounts, memory.zeros, node, heaviest)
+    elif has_dtype(work.entries.targets, np.int32):
+        n_channels = _number_classes(work, memory.places, node)
     cuda.syncwarp()
-    judge = node_judge(work.limits, node, scale, weight, work.trees.min_weight[np.uint32(node.tree)], last_origin)
-    return Weighing(Sums(n_channels, i32(n_channels + 1), memory.zeros, judge), scale, last_origin)
+    weight = _total_weight(work, node, scale)
+    judge = node_judge(work.limits, node, scale, weight, work.trees.min_weight[u32(node.tree)], origin)
+    sums = Sums(n_channels, i32(n_channels + 1), memory.zeros, judge)
+    return Weighing(sums, Addends(scale, amounts, memory.places), weight, origin)
