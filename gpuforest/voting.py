@@ -18,7 +18,7 @@ from .training.encoding import Coded, decode, refuse_infinity
 from .training.placement import or_on_host, put_encoding, shrink_chunks
 from .training.plan import tree_keys
 
-_INLINE_VISITS = 20_000  # so few pairs of row and tree are done before a thread would start
+_INLINE_VISITS = 50_000  # so few pairs of row and tree are done before a thread would start
 _RESULT_CELLS = 1 << 25
 _FEWEST_ROWS = 32
 

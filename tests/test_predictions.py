@@ -42,6 +42,14 @@ def test_a_batch_is_predicted_as_its_rows_are(n_classes):
     assert_array_equal(model.predict_proba(X)[::97], [model.predict_proba(row[None])[0] for row in X[::97]])
 
 
+def test_a_batch_passes_a_long_chain_of_splits(rng):
+    """Each split of these trees parts a few rows from all others."""
+    X = np.eye(600, dtype=np.float32)[rng.integers(0, 600, 3000)]
+    y = X @ rng.normal(size=600)
+    model = RandomForestRegressor(1, bootstrap=False, random_state=0).fit(X, y)
+    assert_allclose(model.predict(X), y)
+
+
 def test_targets_in_tiny_units_and_of_huge_range(device, rng):
     X = rng.uniform(size=(900, 3))
     y, giant = (4 * X[:, 0] + 2 * X[:, 1]) * 1e-10, np.arange(900) < 30

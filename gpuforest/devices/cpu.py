@@ -147,10 +147,9 @@ def _plain(array: np.ndarray) -> np.ndarray:
 
 def _send_down(forest: Voters, X: Array, drawn: Array, sums: Array, leaves: Array) -> None:
     """Packing the trees pays only for enough rows."""
-    X, n_trees = _plain(X), len(forest.node_starts) - 1
-    tree_size = len(forest.nodes.link) // n_trees
+    tree_size = len(forest.nodes.link) // (len(forest.node_starts) - 1)
     if len(X) < max(tree_size // _STEPS_PER_ROW, 16):
-        vote.send_singly(forest, X, drawn, sums, leaves)
-        return
-    shape = min(max(2 * tree_size, 2048), len(X)), X.shape[1] * (2 if np.isnan(X.min()) else 1)
-    vote.send_in_step(forest, X, np.empty(shape, f"i{X.itemsize}"), vote.make_scratch(forest), drawn, sums, leaves)
+        vote.send_singly(forest, _plain(X), drawn, sums, leaves)
+    else:
+        columns = _plain(X.T)
+        vote.send_in_step(forest, columns, vote.make_scratch(forest, columns), drawn, sums, leaves)

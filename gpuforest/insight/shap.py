@@ -11,6 +11,7 @@ import numpy as np
 from ..devices import Device, array_module, like, widen
 from ..forest import Forest
 from ..kernels.cpu import shap as cpu
+from ..kernels.cpu.memory import aligned
 from ..kernels.rules.layout import Array
 from ..kernels.rules.primitives import LANES
 from ..kernels.rules.shap import FIRST_POINT, POINT_SLOTS, Edges, Game
@@ -73,10 +74,8 @@ class Explainer:
         """Each group's sums, (n_groups, n_rows, n_features, n_columns)."""
         credits = device.xp.empty((len(bounds) - 1, *X.shape, len(columns)))
         if device.name == "cpu":
-            memory = np.empty((self._n_slots + 1) * LANES)
-            aligned = memory[-memory.ctypes.data // 8 % LANES :][: self._n_slots * LANES]
             kernel = cpu.credit_alone if len(X) == 1 else cpu.credit
-            kernel(game, X, columns, bounds, aligned.reshape(-1, LANES), credits)
+            kernel(game, X, columns, bounds, aligned((self._n_slots, LANES), np.float64), credits)
         else:
             scratch = device.xp.empty((self._n_slots, credits.size // X.shape[1]))
             launch(device, "credit", scratch.shape[1], game, X, columns, device.put(bounds), scratch, credits)

@@ -11,6 +11,7 @@ import numpy as np
 from ..compiler import cpu_kernel, cpu_step
 from ..rules.layout import MISSING, Array, Number
 from ..rules.primitives import LANES, i64, where
+from .memory import aligned
 from .simd import at, count_set, load, store
 
 _TIER_SIZE = LANES**3 + LANES  # at most, above the borders themselves
@@ -19,8 +20,7 @@ _BLOCK_ROWS = 1024
 
 
 def make_index(dtype: np.dtype) -> Array:
-    room = np.empty(_TOP * _TIER_SIZE + LANES**4 + 2 * LANES, dtype)
-    return room[-room.ctypes.data % 64 // room.itemsize :]
+    return aligned((_TOP * _TIER_SIZE + LANES**4 + LANES,), dtype)
 
 
 @cpu_step

@@ -9,22 +9,24 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..compiler import cpu_kernel, cpu_step
-from ..rules.layout import LEAF, Array, Nodes, Number, Voters
+from ..rules.layout import Array, Number, Voters
 from ..rules.oob import Tally, Trial, Truth, donor_row, first_detour, leaf_loss, tally_vote
 from ..rules.primitives import i64, where
 from ..rules.vote import split_value
-from .simd import at, halves, prefetch, recast
+from .packed import key_of, offset_at, pack, right_of, step
+from .simd import at, prefetch
 
 _STEPS = 3  # that detours take between two checks for arrival
-SLOT, NODE, FEATURE, WALK_FIELDS = range(4)
+_MISSING_KEY = 2**63 - 1
+SLOT, PLACE, OFFSET, WALK_FIELDS = range(4)
 
 
 class Scratch(NamedTuple):
     """The rows that walk together each have a slot."""
 
-    tree: Array  # int64 (n_nodes, 2): see `Tree`
-    values: Array  # float64 (n_slots, n_features, 2): what thresholds are compared with, for a slot's row and its donor
-    leaves: Array  # int64 (n_slots,): of the rows
+    tree: Array  # int64 (n_nodes, 2): packed
+    keys: Array  # int64 (n_slots, n_features, 2): what thresholds are compared with, for a slot's row and its donor
+    leaves: Array  # int64 (n_slots,): the places of the rows
     losses: Array  # int64 (n_slots,)
     seen: Array  # int64 (n_slots, n_words)
     walks: Array  # int64 (n_walks, WALK_FIELDS): the rows' own
@@ -33,80 +35,60 @@ class Scratch(NamedTuple):
 
 
 class Tree(NamedTuple):
-    """Pointers into 16 bytes for each node: one cache miss, not three. A leaf has link 0, and so leads to itself."""
-
-    thresholds: Any  # at 2 * node
-    features: Any  # at 4 * node
-    links: Any  # at 4 * node
+    words: Any  # see `packed`; a feature's offset is twice its number
     missing_left: Any  # the forest's own
 
 
 def make_scratch(n_features: int, n_nodes: int, n_words: int) -> Scratch:
     """A row has at most one detour for each feature, and for each node."""
     n_slots = min(max(2**13 // n_features, 32), 256)
-    tree, values = np.empty((n_nodes, 2), np.int64), np.empty((n_slots, n_features, 2))
+    tree, keys = np.empty((n_nodes, 2), np.int64), np.empty((n_slots, n_features, 2), np.int64)
     leaves, losses = np.empty((2, n_slots), np.int64)
     walks, detours, aside = np.empty((3, n_slots * min(n_features, n_nodes) + 1, WALK_FIELDS), np.int64)
-    return Scratch(tree, values, leaves, losses, np.empty((n_slots, n_words), np.int64), walks, detours, aside)
+    return Scratch(tree, keys, leaves, losses, np.empty((n_slots, n_words), np.int64), walks, detours, aside)
 
 
 @cpu_step
-def _pack(nodes: Nodes, first: Number, end: Number, room: Array) -> Tree:
-    tree = Tree(
-        recast(at(room, 0), at(nodes.threshold, 0)),
-        halves(room, 1),
-        at(halves(room, 1), 1),
-        at(nodes.missing_left, first),
-    )
-    features, thresholds, links = at(nodes.feature, first), at(nodes.threshold, first), at(nodes.link, first)
-    for node in range(end - first):
-        is_split = features[node] != LEAF
-        tree.thresholds[2 * node] = where(is_split, thresholds[node], np.nan)  # no value is at most NaN
-        tree.features[4 * node], tree.links[4 * node] = max(features[node], 0), where(is_split, links[node], 0)
-    return tree
-
-
-@cpu_step
-def _child(tree: Tree, node: Number, value: Number) -> Number:
-    link = tree.links[4 * node]
-    if value != value:
-        return where((i64(link) * tree.missing_left[node]) != 0, node + 1, node + link)
-    child = where(value <= tree.thresholds[2 * node], node + 1, node + link)
-    prefetch(tree.thresholds, 2 * child)
+def _child(tree: Tree, place: Number, key: Number) -> Number:
+    if key == _MISSING_KEY:
+        right = i64(right_of(tree.words, place))
+        return where((right - place) * tree.missing_left[place >> 1] != 0, place + 2, right)
+    child = step(tree.words, place, key)
+    prefetch(tree.words, child)
     return child
 
 
 @cpu_step
-def _write(walks: Array, index: Number, slot: Number, node: Number, feature: Number) -> None:
+def _write(walks: Array, index: Number, slot: Number, place: Number, offset: Number) -> None:
     walk = at(walks, index * WALK_FIELDS)
-    walk[SLOT], walk[NODE], walk[FEATURE] = slot, node, feature
+    walk[SLOT], walk[PLACE], walk[OFFSET] = slot, place, offset
 
 
 @cpu_step
 def _read(walks: Array, index: Number) -> tuple[Number, Number, Number]:
     walk = at(walks, index * WALK_FIELDS)
-    return walk[SLOT], walk[NODE], walk[FEATURE]
+    return walk[SLOT], walk[PLACE], walk[OFFSET]
 
 
 @cpu_step
 def _walk_rows(tree: Tree, scratch: Scratch, n_walks: Number) -> Number:
     """Take the rows from the root to their leaves. Returns the number of detours found."""
-    width, n_detours = scratch.values.shape[1], 0
+    width, n_detours = 2 * scratch.keys.shape[1], 0
     while n_walks > 0:
         n_left = n_partings = 0
         for index in range(n_walks):
-            slot, node, _ = _read(scratch.walks, index)
-            feature = tree.features[4 * node]
-            pair = at(scratch.values, 2 * (slot * width + feature))
-            own, other = _child(tree, node, pair[0]), _child(tree, node, pair[1])
-            _write(scratch.aside, n_partings, slot, other, feature)
-            _write(scratch.walks, n_left, slot, own, feature)
+            slot, place, _ = _read(scratch.walks, index)
+            offset = offset_at(tree.words, place)
+            pair = at(scratch.keys, slot * width + offset)
+            own, other = _child(tree, place, pair[0]), _child(tree, place, pair[1])
+            _write(scratch.aside, n_partings, slot, other, offset)
+            _write(scratch.walks, n_left, slot, own, offset)
             at(scratch.leaves, 0)[slot] = own
-            n_left, n_partings = n_left + (own != node), n_partings + (own != other)
+            n_left, n_partings = n_left + (own != place), n_partings + (own != other)
         for index in range(n_partings):
-            slot, node, feature = _read(scratch.aside, index)
-            _write(scratch.detours, n_detours, slot, node, feature)
-            n_detours += first_detour(at(scratch.seen, slot * scratch.seen.shape[1]), feature)
+            slot, place, offset = _read(scratch.aside, index)
+            _write(scratch.detours, n_detours, slot, place, offset)
+            n_detours += first_detour(at(scratch.seen, slot * scratch.seen.shape[1]), offset >> 1)
         n_walks = n_left
     return n_detours
 
@@ -114,32 +96,37 @@ def _walk_rows(tree: Tree, scratch: Scratch, n_walks: Number) -> Number:
 @cpu_step
 def _walk_detours(tree: Tree, scratch: Scratch, n_walks: Number) -> None:
     """Set each detour aside when it has reached a leaf."""
-    values, width, n_arrived = at(scratch.values, 0), scratch.values.shape[1], 0
+    keys, width, n_arrived = at(scratch.keys, 0), 2 * scratch.keys.shape[1], 0
     while n_walks > 0:
         for _ in range(_STEPS):
             for index in range(n_walks):
-                slot, node, replaced = _read(scratch.detours, index)
-                feature = tree.features[4 * node]
-                value = values[2 * (slot * width + feature) + (feature == replaced)]
-                at(scratch.detours, index * WALK_FIELDS)[NODE] = _child(tree, node, value)
+                slot, place, replaced = _read(scratch.detours, index)
+                offset = offset_at(tree.words, place)
+                key = keys[slot * width + offset + (offset == replaced)]
+                at(scratch.detours, index * WALK_FIELDS)[PLACE] = _child(tree, place, key)
         n_left = 0
         for index in range(n_walks):
-            slot, node, replaced = _read(scratch.detours, index)
-            _write(scratch.detours, n_left, slot, node, replaced)
-            _write(scratch.aside, n_arrived, slot, node, replaced)
-            arrived = i64(tree.links[4 * node] == 0)
+            slot, place, replaced = _read(scratch.detours, index)
+            _write(scratch.detours, n_left, slot, place, replaced)
+            _write(scratch.aside, n_arrived, slot, place, replaced)
+            arrived = i64(right_of(tree.words, place) == place)
             n_left, n_arrived = n_left + 1 - arrived, n_arrived + arrived
         n_walks = n_left
+
+
+@cpu_step
+def _key(forest: Voters, tree: Number, feature: Number, value: Number) -> Number:
+    return where(value == value, key_of(split_value(forest, tree, feature, value)), _MISSING_KEY)
 
 
 @cpu_step
 def _start_walk(
     forest: Voters, tree: Number, X: Array, row: Number, donor: Number, scratch: Scratch, slot: Number
 ) -> None:
-    values, own, other = at(scratch.values, 2 * slot * X.shape[1]), at(X, row * X.shape[1]), at(X, donor * X.shape[1])
+    keys, own, other = at(scratch.keys, 2 * slot * X.shape[1]), at(X, row * X.shape[1]), at(X, donor * X.shape[1])
     for feature in range(X.shape[1]):
-        values[2 * feature] = split_value(forest, tree, feature, own[feature])
-        values[2 * feature + 1] = split_value(forest, tree, feature, other[feature])
+        keys[2 * feature] = _key(forest, tree, feature, own[feature])
+        keys[2 * feature + 1] = _key(forest, tree, feature, other[feature])
     for word in range(scratch.seen.shape[1]):
         scratch.seen[slot, word] = 0
     _write(scratch.walks, slot, slot, 0, 0)
@@ -151,10 +138,10 @@ def _add_rises(
 ) -> None:
     root = forest.node_starts[tree]
     for slot in range(len(rows)):
-        scratch.losses[slot] = leaf_loss(forest, truth, tree, root + scratch.leaves[slot], rows[slot])
+        scratch.losses[slot] = leaf_loss(forest, truth, tree, root + (scratch.leaves[slot] >> 1), rows[slot])
     for index in range(n_detours):
-        slot, leaf, feature = _read(scratch.aside, index)
-        rises[feature] += leaf_loss(forest, truth, tree, root + leaf, rows[slot]) - scratch.losses[slot]
+        slot, place, offset = _read(scratch.aside, index)
+        rises[offset >> 1] += leaf_loss(forest, truth, tree, root + (place >> 1), rows[slot]) - scratch.losses[slot]
 
 
 @cpu_kernel
@@ -162,7 +149,8 @@ def permute(forest: Voters, truth: Truth, trial: Trial, X: Array, scratch: Scrat
     """Add to rises, int64 (n_trees, n_features), the loss that replacing each feature causes."""
     for k in range(len(trial.keys)):
         tree, end = trial.first_tree + k, trial.bounds[k + 1]
-        packed = _pack(forest.nodes, forest.node_starts[tree], forest.node_starts[tree + 1], scratch.tree)
+        packed = Tree(at(scratch.tree, 0), at(forest.nodes.missing_left, forest.node_starts[tree]))
+        pack(forest, tree, 0.0, 2, 0, packed.words)
         for first in range(trial.bounds[k], end, len(scratch.leaves)):
             rows = trial.rows[first : min(first + len(scratch.leaves), end)]
             for slot in range(len(rows)):

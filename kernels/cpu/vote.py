@@ -4,32 +4,42 @@ Both kernels add each tree's vote to `sums` (n_rows, n_columns), or else write i
 one of the two is empty. A tree skips the rows that it drew, unless `drawn` (n_trees, n_rows) is empty.
 """
 
-from typing import NamedTuple
+import math
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..compiler import cpu_kernel, cpu_step
-from ..rules.layout import LEAF, Array, Number, Voters
-from ..rules.primitives import f64, has_dtype, i32, i64, reinterpret, where
-from ..rules.vote import add_vote, find_leaf, split_value
-from .simd import at, halves
+from ..rules.layout import Array, Number, Voters
+from ..rules.primitives import LANES, i64, where
+from ..rules.vote import add_vote, find_leaf
+from .memory import aligned
+from .packed import key_of, link_at, offset_at, pack, right_of, step
+from .simd import at, count_set, load, prefetch, store
 
-_BLOCK_ROWS = 512
+_BLOCK_ROWS = 33 * LANES  # a power of two would make a block's columns collide in the cache
+_BLOCK_KEYS = 1 << 24  # at most, for very wide tables
+_BUSY_ONE_IN, _BUSY_LEAST = 28, 8  # a pass over a whole block costs as much as a step of that share, and so many more
 _STEPS = 3  # between two sweeps for rows that have arrived
-_LEAF_KEY = -(2**63)
 
 
 class Scratch(NamedTuple):
-    packed: Array  # int64 (2 * n_nodes,): one tree, see `_pack`
-    rows: Array  # int32 (_BLOCK_ROWS,): the rows that vote
-    ends: Array  # the place in `packed` where each row has arrived
+    packed: Array  # int64: one tree
+    keys: Array  # (n_blocks, n_columns, block_rows), for the rows that share one packing of a tree
+    places: Array  # int32 (block_rows,): where each row of a block is; -1 if it has no vote
     moving: Array  # the rows that have not arrived
-    places: Array  # and where each of those is
+    moved: Array  # and where each of those is
+    busy: Array  # a stack of places, each followed by its number of rows
 
 
-def make_scratch(forest: Voters) -> Scratch:
-    packed = np.empty(2 * np.diff(forest.node_starts).max(), np.int64)
-    return Scratch(packed, *np.empty((4, _BLOCK_ROWS + 1), np.int32))
+def make_scratch(forest: Voters, columns: Array) -> Scratch:
+    """A missing value's key is above all others. If there is any, it is below them in a second copy of the columns."""
+    (n_features, n_rows), n_nodes = columns.shape, int(np.diff(forest.node_starts).max())
+    block_rows = LANES * math.ceil(min(n_rows, _BLOCK_ROWS, _BLOCK_KEYS / n_features) / LANES)
+    n_blocks = math.ceil(min(max(2 * n_nodes, 2048), n_rows) / block_rows)
+    n_columns = n_features * (2 if np.isnan(columns.min()) else 1)
+    keys = aligned((n_blocks, n_columns, block_rows), f"i{columns.itemsize}")
+    return Scratch(np.empty(2 * n_nodes, np.int64), keys, *aligned((4, 2 * _BLOCK_ROWS), np.int32))
 
 
 @cpu_step
@@ -50,94 +60,96 @@ def send_singly(forest: Voters, X: Array, drawn: Array, sums: Array, leaves: Arr
 
 
 @cpu_step
-def _key(value: Number) -> Number:
-    """An integer of the same width and order. Integers compare sooner than floats."""
-    bits = reinterpret(value + type(value)(0))
-    return where(bits < 0, bits ^ (2**31 - 1 if has_dtype(bits, np.int32) else 2**63 - 1), bits)
+def _write_keys(values: Any, keys: Any, n_rows: Number, shift: Number) -> None:
+    lowest = key_of(type(values[0])(-np.inf))
+    for row in range(n_rows):
+        keys[row] = where(values[row] == values[row], key_of(values[row]), -lowest)
+    for row in range(n_rows if shift else 0):
+        keys[shift + row] = where(values[row] == values[row], keys[row], lowest)
 
 
 @cpu_step
-def _threshold_key(threshold: Number, like: Number) -> Number:
-    """The key of the highest number of that type which is not above the threshold."""
-    near = type(like)(threshold)
-    return i64(_key(near)) - (f64(near) > threshold)
+def _write_ranks(ranks: Any, levels: Any, keys: Any, n_rows: Number, shift: Number) -> None:
+    for row in range(n_rows):
+        if levels[row] == levels[row]:
+            keys[row] = keys[shift + row] = key_of(type(levels[0])(ranks[i64(levels[row])]))
 
 
 @cpu_step
-def _write_keys(X: Array, keys: Array, first: Number, end: Number) -> None:
-    """A missing value is above all others; in a second copy of the columns, if there is room, it is below."""
-    n_features, lowest = X.shape[1], _key(X.dtype.type(-np.inf))
-    for row in range(first, end):
-        values, high, low = at(X[row], 0), at(keys[row - first], 0), at(keys[row - first], n_features)
-        for i in range(n_features):
-            high[i] = _key(values[i]) if values[i] == values[i] else ~lowest + 1
-        for i in range(keys.shape[1] - n_features):
-            low[i] = high[i] if values[i] == values[i] else lowest
+def _pass_busy_nodes(s: Scratch, keys: Any, n_rows: Number, n_voting: Number) -> None:
+    """Move the rows past each node that many of them reach, by comparing its whole column, LANES rows at a time.
 
-
-@cpu_step
-def _rank_levels(forest: Voters, tree: Number, X: Array, keys: Array) -> None:
-    for feature in range(X.shape[1]):
-        if forest.category_starts[feature] >= 0:
-            for row in range(len(X)):
-                rank = X.dtype.type(split_value(forest, tree, feature, X[row, feature]))
-                if rank == rank:
-                    keys[row, feature] = keys[row, keys.shape[1] - X.shape[1] + feature] = _key(rank)
-
-
-@cpu_step
-def _pack(forest: Voters, tree: Number, like: Number, shift: Number, packed: Array) -> None:
-    """Give each node 16 bytes: its threshold's key, a column, and the place of its right child.
-
-    A leaf is its own right child, and its key, which is below all others, carries its link. A split that sends
-    missing values left reads the column `shift` further on.
+    That needs little from memory, so the next block is fetched meanwhile.
     """
-    first, nodes, words = forest.node_starts[tree], forest.nodes, at(packed, 0)
-    features, links, missing_left = at(nodes.feature, first), at(nodes.link, first), at(nodes.missing_left, first)
-    for i in range(forest.node_starts[tree + 1] - first):
-        leaf, key = features[i] == LEAF, _threshold_key(at(nodes.threshold, first)[i], like)
-        words[2 * i] = where(leaf, _LEAF_KEY | (links[i] & 0xFFFFFFFF), key)
-        words[2 * i + 1] = where(leaf, i << 33, ((i + links[i]) << 33) | (features[i] + shift * missing_left[i]))
+    words, places, busy, height = at(s.packed, 0), at(s.places, 0), at(s.busy, 0), 2
+    ahead, busy[0], busy[1] = at(keys, s.keys.shape[1] * s.keys.shape[2]), 0, n_voting
+    while height > 0:
+        height -= 2
+        place, n_here = busy[height], busy[height + 1]
+        column, threshold, right = at(keys, offset_at(words, place)), words[place], right_of(words, place)
+        if right != place and _BUSY_ONE_IN * (n_here - _BUSY_LEAST) >= n_rows:
+            n_left = 0
+            for row in range(0, n_rows, LANES):
+                some, goes_left = load(places, row), load(column, row) <= threshold
+                store(places, row, where(some == place, where(goes_left, place + 2, right), some))
+                n_left += count_set((some == place) & goes_left)
+                prefetch(ahead, row)
+            busy[height], busy[height + 1] = right, n_here - n_left
+            height += 2 * (n_here > n_left)
+            busy[height], busy[height + 1] = place + 2, n_left
+            height, ahead = height + 2, at(ahead, s.keys.shape[2])
 
 
 @cpu_step
-def _descend(s: Scratch, keys: Array, width: Number, n_moving: Number) -> None:
+def _descend(s: Scratch, keys: Any, n_rows: Number) -> None:
     """No row waits for another, and none branches: the processor overlaps their loads."""
-    packed, ends, moving, places = at(s.packed, 0), at(s.ends, 0), at(s.moving, 0), at(s.places, 0)
+    words, places, moving, moved, n_moving = at(s.packed, 0), at(s.places, 0), at(s.moving, 0), at(s.moved, 0), 0
+    for row in range(n_rows):
+        place = max(places[row], 0)
+        moving[n_moving], moved[n_moving] = row, place
+        n_moving += (places[row] >= 0) & (right_of(words, place) != place)
     while n_moving > 0:
         for _ in range(_STEPS):
             for i in range(n_moving):
-                place, fields = i64(places[i]), halves(packed, places[i])
-                places[i] = where(i64(keys[moving[i] * width + fields[2]]) <= packed[place], place + 2, fields[3])
+                place = i64(moved[i])
+                moved[i] = step(words, place, keys[moving[i] + offset_at(words, place)])
         n_left = 0
         for i in range(n_moving):
-            row, place = moving[i], places[i]
-            moving[n_left], places[n_left], ends[row] = row, place, place
-            n_left += halves(packed, place)[3] != place
+            row, place = moving[i], moved[i]
+            moving[n_left], moved[n_left], places[row] = row, place, place
+            n_left += right_of(words, place) != place
         n_moving = n_left
 
 
-@cpu_kernel
-def send_in_step(forest: Voters, X: Array, keys: Array, s: Scratch, drawn: Array, sums: Array, leaves: Array) -> None:
-    """Pack each tree once for as many rows as `keys` has, and send those down a block at a time.
+@cpu_step
+def _find_places(s: Scratch, keys: Any, n_rows: Number, drawn: Any, any_drawn: Number) -> None:
+    places, n_voting = at(s.places, 0), 0
+    for row in range(s.keys.shape[2]):
+        places[row] = -(row >= n_rows or (any_drawn and drawn[row] > 0))
+        n_voting += places[row] + 1
+    _pass_busy_nodes(s, keys, n_rows, n_voting)
+    _descend(s, keys, n_rows)
 
-    `keys` is scratch: integers as wide as X's floats, with twice as many columns if a value is missing.
-    """
-    width, rows, moving, places = keys.shape[1], at(s.rows, 0), at(s.moving, 0), at(s.places, 0)
-    for start in range(0, len(X), len(keys)):
-        end = min(start + len(keys), len(X))
-        _write_keys(X, keys, start, end)
+
+@cpu_kernel
+def send_in_step(forest: Voters, columns: Array, s: Scratch, drawn: Array, sums: Array, leaves: Array) -> None:
+    """Pack each tree once for as many rows as `s.keys` has room for, and send those down a block at a time."""
+    (n_features, n_all), (n_blocks, n_columns, size) = columns.shape, s.keys.shape
+    words, places, shift = at(s.packed, 0), at(s.places, 0), (n_columns - n_features) * size
+    for start in range(0, n_all, n_blocks * size):
         for tree in range(len(forest.node_starts) - 1):
-            _pack(forest, tree, X[0, 0], width - X.shape[1], s.packed)
-            for first in range(start, end, _BLOCK_ROWS):
-                block, n_rows = X[first : min(first + _BLOCK_ROWS, end)], 0
-                if forest.ranks.shape[1] > 0:
-                    _rank_levels(forest, tree, block, keys[first - start :])
-                for row in range(len(block)):
-                    places[row], rows[n_rows], moving[n_rows] = 0, row, row
-                    n_rows += len(drawn) == 0 or drawn[tree, first + row] == 0
-                _descend(s, at(keys, (first - start) * width), width, n_rows)
-                for i in range(n_rows):
-                    place = at(s.ends, 0)[rows[i]]
-                    link = i32(at(s.packed, 0)[place])
-                    _report(forest, tree, place >> 1, link, np.uint64(first + rows[i]), sums, leaves)
+            categories, ranks = at(forest.category_starts, 0), at(forest.ranks, tree * forest.ranks.shape[1])
+            pack(forest, tree, at(columns, 0)[0], size, shift, words)
+            for first in range(start, min(start + n_blocks * size, n_all), size):
+                keys, n_rows = at(s.keys, (first - start) * n_columns), min(size, n_all - first)
+                for feature in range(n_features if tree == 0 or forest.ranks.shape[1] > 0 else 0):
+                    values, own = at(columns, feature * n_all + first), at(keys, feature * size)
+                    if tree == 0:
+                        _write_keys(values, own, n_rows, shift)
+                    if categories[feature] >= 0:
+                        _write_ranks(at(ranks, categories[feature]), values, own, n_rows, shift)
+                _find_places(s, keys, n_rows, at(drawn, tree * n_all + first), len(drawn) > 0)
+                for row in range(n_rows):
+                    place = places[row]
+                    if place >= 0:
+                        _report(forest, tree, place >> 1, link_at(words, place), np.uint64(first + row), sums, leaves)
