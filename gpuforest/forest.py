@@ -53,7 +53,7 @@ class Forest:
         return Voters(self.nodes, self.node_starts, self.values, self.value_starts, self.category_starts, self.ranks)
 
     def arrays(self) -> dict[str, Array]:
-        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        return {name: getattr(self, name) for name in self.__dataclass_fields__}
 
     def _moved(self, move: Callable[[Array], Array]) -> Forest:
         return Forest(**{name: move(array) for name, array in self.arrays().items()})

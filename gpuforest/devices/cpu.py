@@ -22,7 +22,7 @@ from ..kernels.rules.random import BLOCK_ROWS
 from .base import Device, Item, Result
 from .order import row_major_copy
 
-_BATCH_ENTRIES = 1 << 17  # enough work in a batch to hide its Python
+_BATCH_ENTRIES = 1 << 18  # enough work in a batch to hide its Python
 _STEPS_PER_ROW = 64  # as many nodes are packed in the time that a lone row takes through a tree
 _NO_LEAVES = np.empty((0, 0), np.int32)
 _CGROUP = Path("/sys/fs/cgroup")
@@ -94,7 +94,7 @@ class CpuDevice(Device):
 
     def trees_at_once(self, n_trees: int, n_entries: int, targets: Array, limits: Limits) -> int:
         """Batches shrink towards the end, so that the threads finish together."""
-        share = max(math.ceil(n_trees / (2 * self.n_workers)), _BATCH_ENTRIES // 8 // n_entries)
+        share = max(math.ceil(n_trees / (1.5 * self.n_workers)), _BATCH_ENTRIES // 6 // n_entries)
         return max(min(_BATCH_ENTRIES // n_entries, share, 256), 1)
 
     def encode(self, X: Array, borders: Array, starts: Array) -> Array:
@@ -108,7 +108,9 @@ class CpuDevice(Device):
             np.empty(room, np.int32), np.empty(room, np.float32), np.empty((len(targets), room), targets.dtype)
         )
         bounds = np.zeros(len(keys) + 1, np.int64)
-        sample.draw(sampling, keys, targets, np.empty(BLOCK_ROWS, np.int32), entries, bounds)
+        sample.draw(
+            sampling, keys, targets, np.empty(BLOCK_ROWS, np.int32), np.empty(BLOCK_ROWS, np.float32), entries, bounds
+        )
         return entries, bounds
 
     def count_draws(self, sampling: Sampling, keys: Array, start: int, n_rows: int) -> Array:

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import math
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 
 from ..devices import Device, sum_by, to_host
 from ..forest import Forest
+from ..kernels.cpu.sample import draw_features
 from ..kernels.rules.layout import UNCONSTRAINED, Array, Entries, Features, Sampling, Slots, Trees, Work
 from ..kernels.rules.nodes import END, JOB_FIELDS, KEY, LOWER, START, TREE, UPPER
-from ..kernels.rules.random import SHUFFLE, derive
 from . import categories
 from .encoding import Coded
 from .finish import finish
@@ -23,6 +23,7 @@ def put_sampling(sampling: Sampling, device: Device) -> Sampling:
     return Sampling(*sampling[:2], *map(device.put, sampling[2:]))
 
 
+@cache
 def _next_prime(n: int) -> int:
     return next(p for p in range(max(n, 2), 2 * n + 2) if all(p % d for d in range(2, math.isqrt(p) + 1)))
 
@@ -95,10 +96,13 @@ class Grower:
 
     def _shuffle_features(self, keys: np.ndarray) -> np.ndarray:
         n_features, n_seen = len(self.plan.directions), self.plan.features_per_tree
-        features = np.arange(n_features, dtype=np.uint64)
-        draws = derive(derive(keys, SHUFFLE)[:, None], features) >> np.uint64(32) << np.uint64(32)
-        order = np.full((len(keys), _next_prime(n_seen)), -1, np.int32)
-        order[:, :n_seen] = np.sort(draws | features, axis=1)[:, :n_seen].astype(np.uint32)  # faster than argsort
+        order, draws = (
+            np.full((len(keys), _next_prime(n_seen)), -1, np.int32),
+            np.empty((len(keys), n_features), np.uint64),
+        )
+        draw_features(keys, draws)
+        draws.sort(axis=1)
+        order[:, :n_seen] = draws[:, :n_seen]
         return order
 
     def _balance(self, entries: Entries, tree: Array, n_trees: int) -> np.ndarray:

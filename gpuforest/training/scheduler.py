@@ -90,6 +90,7 @@ def _pieces(value: Any) -> Iterator[Any]:
 
 
 def _batches(grower: Grower, numbers: range, most: int) -> Iterator[range]:
+    most = min(most, math.ceil(len(numbers) / grower.device.n_workers))
     while numbers:
         size = min(grower.trees_at_once(len(numbers)), most)
         yield numbers[:size]

@@ -2,7 +2,7 @@
 gets it back with pointers. Passing each as an array would cost more time, to call and to compile.
 """
 
-import itertools
+import functools
 from collections.abc import Callable
 from typing import Annotated, Any
 
@@ -23,14 +23,15 @@ def _dtypes(fields: Any, targets: Any) -> list[Any]:
     return [hint.__metadata__[0] or targets for hint in fields.__annotations__.values()]
 
 
+@functools.cache
+def _item_sizes(fields: Any) -> np.ndarray:
+    return np.array([dtype.bitwidth // 8 for dtype in _dtypes(fields, types.float64)])
+
+
 def lay_out(parts: list[tuple[Any, int]]) -> tuple[np.ndarray, np.ndarray]:
     """Zeroed bytes, and where each array starts in them. A part is a tuple of lengths, and the lanes of an element."""
-    sizes = (
-        (length * n_lanes * dtype.bitwidth // 8 + _ALIGNMENT - 1) & -_ALIGNMENT
-        for lengths, n_lanes in parts
-        for length, dtype in zip(lengths, _dtypes(type(lengths), types.float64), strict=True)
-    )
-    offsets = np.array([0, *itertools.accumulate(sizes)])
+    sizes = np.concatenate([[0], *(_item_sizes(type(lengths)) * lengths * n_lanes for lengths, n_lanes in parts)])
+    offsets = ((sizes + (_ALIGNMENT - 1)) & -_ALIGNMENT).cumsum()
     arena = np.zeros(offsets[-1] + _ALIGNMENT, np.uint8)
     return arena[-arena.ctypes.data % _ALIGNMENT :], offsets
 

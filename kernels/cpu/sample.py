@@ -1,9 +1,13 @@
-"""Draw the rows of trees."""
+"""Draw the rows and features of trees."""
+
+from typing import Any
 
 from ..compiler import cpu_kernel, cpu_step
 from ..rules.layout import Array, Entries, Number, Sampling
-from ..rules.random import BLOCK_ROWS, block_draws, drawn_row, row_weight
-from .simd import at
+from ..rules.primitives import LANES, i64, u64
+from ..rules.random import BLOCK_ROWS, SHUFFLE, block_draws, derive, drawn_row, evenly_drawn_row, row_weight
+from .lanes import shelve
+from .simd import at, count_set, lane_numbers, load, store_chosen
 
 
 @cpu_step
@@ -14,27 +18,63 @@ def _count_draws(sampling: Sampling, tree_key: Number, block: Number, counts: Ar
     for i in range(n_rows):
         tally[i] = 0
     key, first_draw, end = block_draws(sampling, tree_key, block)
+    while len(sampling.odds) == 0 and first_draw + LANES <= end:
+        rows = shelve(evenly_drawn_row(key, i64(lane_numbers()) + first_draw, n_rows))
+        for i in range(LANES):
+            tally[rows[i]] += 1
+        first_draw += LANES
     for draw in range(first_draw, end):
         tally[drawn_row(sampling, key, draw, first, n_rows)] += 1
     return n_rows
 
 
+@cpu_step
+def _keep_drawn(values: Any, weights: Any, n_rows: Number, kept: Any) -> Number:
+    """Copy the values of rows that have weight. Returns their number."""
+    n_kept, whole = 0, n_rows & -LANES
+    for i in range(0, whole, LANES):
+        store_chosen(kept, n_kept, load(values, i), load(weights, i) > 0)
+        n_kept += count_set(load(weights, i) > 0)
+    for i in range(whole, n_rows):
+        kept[n_kept] = values[i]
+        n_kept += weights[i] > 0
+    return n_kept
+
+
 @cpu_kernel
-def draw(sampling: Sampling, keys: Array, targets: Array, counts: Array, entries: Entries, bounds: Array) -> None:
-    """Write each tree's rows in ascending order, and where each tree ends. `entries` needs one spare position."""
-    rows, weights, position = at(entries.rows, 0), at(entries.weights, 0), 0
+def draw(
+    sampling: Sampling,
+    keys: Array,
+    targets: Array,
+    counts: Array,
+    block_weights: Array,
+    entries: Entries,
+    bounds: Array,
+) -> None:
+    """Write each tree's rows in ascending order, and where each tree ends.
+
+    `counts` and `block_weights` are room for a block. `entries` needs LANES spare positions.
+    """
+    rows, weights, position = at(counts, 0), at(block_weights, 0), 0
     for tree in range(len(keys)):
         for block in range(len(sampling.block_shares) - 1):
-            start = position
-            for i in range(_count_draws(sampling, keys[tree], block, counts)):
-                weight = row_weight(sampling, block * BLOCK_ROWS + i, counts[i])
-                rows[position], weights[position] = block * BLOCK_ROWS + i, weight
-                position += weight > 0
+            first, n_rows = block * BLOCK_ROWS, _count_draws(sampling, keys[tree], block, rows)
+            for i in range(n_rows):
+                weights[i], rows[i] = row_weight(sampling, first + i, rows[i]), first + i
             for target in range(len(targets)):
-                source, copy = at(targets[target], 0), at(entries.targets[target], 0)
-                for i in range(start, position):
-                    copy[i] = source[rows[i]]
+                _keep_drawn(at(targets[target], first), weights, n_rows, at(entries.targets[target], position))
+            _keep_drawn(rows, weights, n_rows, at(entries.rows, position))
+            position += _keep_drawn(weights, weights, n_rows, at(entries.weights, position))
         bounds[tree + 1] = position
+
+
+@cpu_kernel
+def draw_features(keys: Array, draws: Array) -> None:
+    """Fill draws, uint64 (n_trees, n_features), with random bits above each feature's number. Sorting shuffles them."""
+    for tree in range(len(keys)):
+        key, row = derive(keys[tree], SHUFFLE), at(draws[tree], 0)
+        for feature in range(draws.shape[1]):
+            row[feature] = derive(key, u64(feature)) >> u64(32) << u64(32) | u64(feature)
 
 
 @cpu_kernel

@@ -73,12 +73,17 @@ def block_draws(sampling: Sampling, tree_key: Number, block: Number) -> tuple[Nu
 
 
 @rule
+def evenly_drawn_row(key: Number, draw: Number, n_rows: Number) -> Number:
+    return below(derive(key, u64(draw)), np.uint32(n_rows))
+
+
+@rule
 def drawn_row(sampling: Sampling, key: Number, draw: Number, first: Number, n_rows: Number) -> Number:
     """Which of a block's `n_rows` rows a draw picks, counted from its `first`."""
-    bits, odds = derive(key, np.uint64(draw)), sampling.odds
+    odds = sampling.odds
     if len(odds) == 0:
-        return below(bits, np.uint32(n_rows))
-    point = odds[first] + below(bits, odds[first + n_rows] - odds[first])
+        return evenly_drawn_row(key, draw, n_rows)
+    point = odds[first] + below(derive(key, u64(draw)), odds[first + n_rows] - odds[first])
     return last_not_above(odds, first, first + n_rows, point) - first
 
 
