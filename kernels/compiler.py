@@ -1,14 +1,18 @@
 """Decorators that hand functions to Numba."""
 
+import contextlib
 import functools
+import gc
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, ClassVar
 
 import numba
+from llvmlite import binding
 from llvmlite.ir import MDValue
-from numba.core import codegen, compiler, types
+from numba.core import codegen, compiler, typed_passes, types, untyped_passes
+from numba.core.compiler_machinery import PassManager
 from numba.core.registry import cpu_target
 from numba.core.typing import templates
 from numba.extending import lower_builtin
@@ -19,6 +23,18 @@ _SOURCES = sorted(Path(__file__).resolve().parent.rglob("*.py"))
 _DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()[:12]
 # Kernels allocate nothing, so they need no reference counts; division by zero is IEEE's.
 _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+_STEP_PASSES = (
+    untyped_passes.TranslateByteCode,
+    untyped_passes.FixupArgs,
+    untyped_passes.IRProcessing,
+    untyped_passes.GenericRewrites,
+    untyped_passes.ReconstructSSA,
+    typed_passes.NopythonTypeInference,
+    typed_passes.PreLowerStripPhis,
+    typed_passes.IRLegalization,
+    typed_passes.NativeLowering,
+    typed_passes.NoPythonBackend,
+)
 
 RULES: list[Compiled] = []  # offered to the CUDA compiler when that is imported
 
@@ -29,14 +45,48 @@ def expire_with_sources(function: Compiled) -> Compiled:
     return function
 
 
+@contextlib.contextmanager
+def _without_collections() -> Iterator[None]:
+    """The compiler makes so many objects that searching them for garbage would take a tenth of its time."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
 def cpu_kernel(function: Compiled) -> Compiled:
     """A loop that Python calls."""
-    return numba.njit(cache=True, nogil=True, **_OPTIONS)(expire_with_sources(function))
+    kernel = numba.njit(cache=True, nogil=True, **_OPTIONS)(expire_with_sources(function))
+    kernel.compile = _without_collections()(kernel.compile)
+    return kernel
 
 
 def host_kernel(function: Compiled) -> Compiled:
     """A loop that Python calls and that may allocate: for work on finished trees, whichever device grew them."""
     return numba.njit(cache=True, nogil=True, error_model="numpy")(expire_with_sources(function))
+
+
+def _tidying() -> Any:
+    """Enough to make a step small."""
+    passes = binding.create_new_module_pass_manager()
+    passes.add_sroa_pass()
+    passes.add_instruction_combine_pass()
+    passes.add_simplify_cfg_pass()
+    return passes
+
+
+class _StepCompiler(compiler.CompilerBase):
+    """Only the passes that plain loops and arithmetic need."""
+
+    def define_pipelines(self) -> list[Any]:
+        manager = PassManager("step")
+        for step in _STEP_PASSES:
+            manager.add_pass(step)
+        manager.finalize()
+        return [manager]
 
 
 class _UnbuiltLibrary(codegen.JITCodeLibrary):
@@ -50,6 +100,10 @@ class _UnbuiltLibrary(codegen.JITCodeLibrary):
             hints.operands = (hints, *hints.operands)
             block.terminator.set_metadata("llvm.loop", hints)
         super().add_ir_module(module)
+
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self._codegen._data_layout
+        _tidying().run(module, self._codegen._pass_builder())
 
     def _optimize_final_module(self) -> None:
         """Left to the kernel that inlines it."""
@@ -65,7 +119,7 @@ def _compile_step(function: Compiled, kinds: tuple[Any, ...]) -> Any:
     flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
     typing, target = cpu_target.typing_context, cpu_target.target_context
     library = _UnbuiltLibrary(target.codegen(), function.__name__)
-    return compiler.compile_extra(typing, target, function, kinds, None, flags, {}, library)
+    return compiler.compile_extra(typing, target, function, kinds, None, flags, {}, library, _StepCompiler)
 
 
 def _register_step(name: Compiled, choose: Callable[..., Compiled]) -> Compiled:
@@ -98,7 +152,7 @@ def by_targets(for_labels: Compiled, for_channels: Compiled) -> Compiled:
     """A step that is one of two, by the `targets` of its first argument. Only that one is compiled."""
 
     def choose(context: Any, *rest: Any) -> Compiled:
-        return for_labels if context[context.fields.index("targets")].dtype == types.int32 else for_channels
+        return for_labels if context.members["targets"].dtype == types.int32 else for_channels
 
     return _register_step(for_labels, choose)
 

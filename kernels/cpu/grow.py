@@ -17,6 +17,7 @@ from .candidates import gather, gather_stride
 from .context import Context, Room, open_context
 from .histogram import search_histograms
 from .partition import partition
+from .reference import refer
 from .simd import at
 from .squads.queues import enqueue, queue_for, ready_queue
 from .squads.split import split_squad
@@ -52,7 +53,7 @@ def grow(work: Work, columns: Array, room: Room, jobs: Array, children: Array, s
 
     If `children` has rows, job i is split only once, and its children go to rows 2i and 2i + 1.
     """
-    c, job, top = open_context(work, columns, room), -1, 0
+    c, job, top = refer(open_context(work, columns, room)), -1, 0
     while not stop[0]:
         only_small_left = top == 0 and job + 1 == len(jobs)
         queue = ready_queue(c, only_small_left)
