@@ -1,32 +1,26 @@
 """Loops over the leaves of a batch."""
 
-import numpy as np
-
-from ..compiler import cpu_kernel, cpu_step
-from ..rules.finish import LeafWork, Team, describe_leaf, mark_pure, write_split
-from ..rules.layout import MISSING, Array, Nodes, Number, Work
-from .simd import at, prefetch
-
-_AHEAD = 8
-
-
-@cpu_step
-def _fetch_ahead(work: Work, bounds: Array, leaf: Number) -> None:
-    """Start to load what later splits need. The slot at a tree's start holds anything, hence the clamp."""
-    if leaf + 2 * _AHEAD < len(bounds) - 1:
-        prefetch(work.slots.records, 4 * bounds[leaf + 2 * _AHEAD])
-        record = at(work.slots.records, 4 * bounds[leaf + _AHEAD])
-        start = work.features.starts[min(np.uint32(record[0] >> 1), np.uint32(work.codes.shape[1]))]
-        low, high = start + ((record[1] >> 16) & MISSING), start + (record[1] & MISSING)
-        for code in (low, (low + high) >> 1, high):
-            prefetch(work.features.levels, code)
+from ..compiler import cpu_kernel
+from ..rules.finish import Gap, LeafWork, Team, describe_leaf, mark_pure, place_split, write_threshold
+from ..rules.layout import Array, Nodes, Work
+from ..rules.primitives import LANES, i32
+from .lanes import shelve
+from .simd import load, prefetch, spread
 
 
 @cpu_kernel
 def write_splits(work: Work, bounds: Array, leaf_at: Array, nodes: Nodes) -> None:
-    for leaf in range(len(bounds) - 1):
-        _fetch_ahead(work, bounds, leaf)
-        write_split(work, bounds, leaf_at, leaf, nodes)
+    """Thresholds are found LANES at a time, so that their reads of levels overlap."""
+    gaps = shelve(Gap(spread(0), spread(i32(0)), spread(i32(0)), spread(0.0)))
+    for tree in range(len(work.trees.keys)):
+        end = leaf_at[work.trees.bounds[tree + 1]]
+        for first in range(leaf_at[work.trees.bounds[tree]] + 1, end, LANES):
+            for i in range(LANES):
+                prefetch(work.slots.records, 4 * bounds[min(first + LANES + i, end)])
+                gap = place_split(work, bounds, leaf_at, min(first + i, end - 1), tree, nodes)
+                gaps.node[i], gaps.feature[i], gaps.codes[i], gaps.fraction[i] = gap
+            found = Gap(load(gaps.node, 0), load(gaps.feature, 0), load(gaps.codes, 0), load(gaps.fraction, 0))
+            write_threshold(work.features, found, nodes)
 
 
 @cpu_kernel

@@ -1,6 +1,6 @@
 """Vectors whose lanes work on different things: each has its own address, and a tuple of vectors holds LANES tuples.
 
-`pointer[vector]` reads or writes one element for each lane.
+`data[vector]` reads or writes one element for each lane, of a pointer or a flat array.
 """
 
 import operator
@@ -18,10 +18,12 @@ _I32 = ir.IntType(32)
 _ALL = ir.VectorType(ir.IntType(1), LANES)([1] * LANES)
 
 
-def _addresses(builder: Any, data: Any, indices: Any, element: Any) -> Any:
+def _addresses(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     """llvmlite checks that an index is a scalar, though LLVM takes vectors too."""
+    kind = signature.args[0]
+    data = context.make_array(kind)(context, builder, args[0]).data if isinstance(kind, types.Array) else args[0]
     addresses = builder.gep(data, [_I32(0)])
-    addresses.indices, addresses.type = [indices], ir.VectorType(element.as_pointer(), LANES)
+    addresses.indices, addresses.type = [args[1]], ir.VectorType(data.type, LANES)
     return addresses
 
 
@@ -31,30 +33,28 @@ def _masked(builder: Any, name: str, kind: Any, result: Any, *args: Any) -> Any:
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), args)
 
 
-def _gather(builder: Any, data: Any, indices: Any, element: Any) -> Any:
-    kind = ir.VectorType(element, LANES)
-    return _masked(
-        builder, "gather", kind, kind, _addresses(builder, data, indices, element), _I32(1), _ALL, kind(None)
-    )
-
-
 def _by_lane(data: Any, index: Any) -> bool:
-    return isinstance(data, types.CPointer) and isinstance(index, Vector)
+    return isinstance(data, (types.CPointer, types.Array)) and isinstance(index, Vector)
 
 
 type_callable(operator.getitem)(lambda _: lambda data, index: Vector(data.dtype) if _by_lane(data, index) else None)
 type_callable(operator.setitem)(lambda _: lambda data, index, value: types.void if _by_lane(data, index) else None)
 
 
+@lower_builtin(operator.getitem, types.Array, Vector)
 @lower_builtin(operator.getitem, types.CPointer, Vector)
 def _read(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    return _gather(builder, args[0], args[1], context.get_data_type(signature.args[0].dtype))
+    dtype, addresses = signature.args[0].dtype, _addresses(context, builder, signature, args)
+    kind = ir.VectorType(context.get_data_type(dtype), LANES)
+    values = _masked(builder, "gather", kind, kind, addresses, _I32(1), _ALL, kind(None))
+    return builder.trunc(values, _ALL.type) if dtype == types.boolean else values
 
 
+@lower_builtin(operator.setitem, types.Array, Vector, Vector)
 @lower_builtin(operator.setitem, types.CPointer, Vector, Vector)
 def _write(context: Any, builder: Any, signature: Any, args: Any) -> None:
     values = convert(context, builder, args[2], signature.args[2], Vector(signature.args[0].dtype))
-    addresses = _addresses(builder, args[0], args[1], values.type.element)
+    addresses = _addresses(context, builder, signature, args)
     _masked(builder, "scatter", values.type, ir.VoidType(), values, addresses, _I32(1), _ALL)
 
 

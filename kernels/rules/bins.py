@@ -131,13 +131,12 @@ def threshold_of(features: Features, feature: Number, low: Number, high: Number,
 
     Where codes stand for several values it lies on a border of codes, so that values and codes route alike.
     """
-    if high == MISSING:
-        return np.inf
-    levels, start = features.levels, features.starts[feature]
-    if features.exact[feature]:
-        return between(levels[start + low], levels[start + high], fraction)
-    code = start + code_near(levels, start, low, high, fraction)
-    return between(levels[code], levels[code + 1], 0.5)
+    levels, start, exact = features.levels, features.starts[feature], features.exact[feature]
+    top = where(high == MISSING, low, high)
+    code = code_near(levels, start, low, where(exact, low, top), fraction)
+    above = where(exact, top, min(code + 1, top))
+    point = between(levels[start + i64(code)], levels[start + i64(above)], where(exact, fraction, 0.5))
+    return where(high == MISSING, np.inf, point)
 
 
 @rule

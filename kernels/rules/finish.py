@@ -12,7 +12,7 @@ import numpy as np
 from ..compiler import cpu_step, rule
 from .bins import threshold_of
 from .gain import power_below
-from .layout import MISSING, Array, Entries, Leaves, Nodes, Number, Work
+from .layout import MISSING, Array, Entries, Features, Leaves, Nodes, Number, Work
 from .primitives import f32, f64, has_dtype, i32, i64, mul
 from .random import THRESHOLDS, derive, last_not_above, uniform
 
@@ -22,6 +22,15 @@ MIXED = 0  # the link of a leaf that has no row of values yet
 class Team(NamedTuple):
     member: Any
     size: Any
+
+
+class Gap(NamedTuple):
+    """Where a split's threshold must go."""
+
+    node: Any
+    feature: Any
+    codes: Any  # on its two sides, as `record_split` packs them
+    fraction: Any  # of the way between them
 
 
 class LeafWork(NamedTuple):
@@ -50,23 +59,33 @@ def team_add(values: Array, row: Number, column: Number, amount: Number) -> None
 
 
 @rule
-def write_split(work: Work, bounds: Array, leaf_at: Array, leaf: Number, nodes: Nodes) -> None:
-    """Write the split at which `leaf` starts. A node's number is twice the splits to its left, plus its left turns."""
-    middle, trees = bounds[leaf], work.trees
-    tree = last_not_above(trees.bounds, 0, len(trees.keys), middle)
-    if middle == trees.bounds[tree]:
-        return
-    records = work.slots.records
-    feature, codes, first_leaf = records[middle, 0] >> 1, records[middle, 1], leaf_at[records[middle, 2]]
-    node = 2 * i64(first_leaf) - tree + records[middle, 3]
-    fraction = 0.5
+def place_split(work: Work, bounds: Array, leaf_at: Array, leaf: Number, tree: Number, nodes: Nodes) -> Gap:
+    """Write the split at which `leaf` starts, but for its threshold. The first leaf of a tree has none.
+
+    A node's number is twice the splits to its left, plus its left turns.
+    """
+    middle, trees, records = np.uint64(bounds[leaf]), work.trees, work.slots.records
+    feature, first_leaf = records[middle, 0] >> 1, leaf_at[np.uint32(records[middle, 2])]
+    node, fraction = np.uint64(2 * i64(first_leaf) - tree + records[middle, 3]), 0.5
     if work.limits.random_cuts:
         root = 2 * i64(leaf_at[trees.bounds[tree]]) - tree
-        fraction = uniform(derive(trees.keys[tree], THRESHOLDS), node - root)
-    nodes.feature[node] = feature
-    nodes.threshold[node] = threshold_of(work.features, feature, (codes >> 16) & MISSING, codes & MISSING, fraction)
-    nodes.missing_left[node] = records[middle, 0] & 1
+        fraction = uniform(derive(trees.keys[tree], THRESHOLDS), i64(node) - root)
+    nodes.feature[node], nodes.missing_left[node] = feature, records[middle, 0] & 1
     nodes.link[node] = 2 * (leaf - first_leaf)
+    return Gap(i64(node), i32(feature), i32(records[middle, 1]), fraction)
+
+
+@rule
+def write_threshold(features: Features, gap: Gap, nodes: Nodes) -> None:
+    low, high = (gap.codes >> 16) & MISSING, gap.codes & MISSING
+    nodes.threshold[gap.node] = threshold_of(features, gap.feature, low, high, gap.fraction)
+
+
+@rule
+def write_split(work: Work, bounds: Array, leaf_at: Array, leaf: Number, nodes: Nodes) -> None:
+    tree = last_not_above(work.trees.bounds, 0, len(work.trees.keys), bounds[leaf])
+    if bounds[leaf] > work.trees.bounds[tree]:
+        write_threshold(work.features, place_split(work, bounds, leaf_at, leaf, tree, nodes), nodes)
 
 
 @rule
