@@ -19,9 +19,14 @@ gpuforest.RandomForestClassifier().fit(X, X[:, 0] > X[:, 1]).predict(X)
 """
 
 
+def installed_environment() -> dict[str, str]:
+    """For a process that keeps its bytecode, as an installed package has it."""
+    return {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
+
+
 def main() -> None:
     with tempfile.TemporaryDirectory() as cache:
-        env = {**os.environ, "NUMBA_CACHE_DIR": cache}
+        env = installed_environment() | {"NUMBA_CACHE_DIR": cache}
         for name, script, runs in (
             ("empty cache", SCRIPT, 1),
             ("warm cache", SCRIPT, 5),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -29,6 +29,17 @@ class Draws(NamedTuple):
     seed: int
     numbers: range
     sampling: Sampling
+
+
+def stack(parts: Iterable[Array], n_rows: int) -> Array:
+    """Like `concatenate`, without holding all parts at once."""
+    whole, start = None, 0
+    for part in parts:
+        if whole is None:
+            whole = array_module(part).empty((n_rows, *part.shape[1:]), part.dtype)
+        whole[start : start + len(part)] = part
+        start += len(part)
+    return whole
 
 
 def map_chunks(
@@ -61,13 +72,7 @@ def map_chunks(
     result_cells = _RESULT_CELLS if device.name == "cpu" else 4 * device.chunk_cells
     most = max(min(4 * device.chunk_cells // len(table.schema.columns), result_cells // width), _FEWEST_ROWS)
     n_chunks = math.ceil(table.n_rows / most / device.n_workers) * device.n_workers
-    results, start = None, 0
-    for part in device.map(run, table.chunks(math.ceil(table.n_rows / n_chunks))):
-        if results is None:
-            results = array_module(part).empty((table.n_rows, *part.shape[1:]), part.dtype)
-        results[start : start + len(part)] = part
-        start += len(part)
-    return results
+    return stack(device.map(run, table.chunks(math.ceil(table.n_rows / n_chunks))), table.n_rows)
 
 
 def _parts(forest: Forest, device: Device) -> Iterator[tuple[slice, Forest]]:

@@ -17,6 +17,7 @@ from numpy.testing import assert_array_equal
 from scipy import sparse
 
 from gpuforest.tables import MAX_LEVELS, Column, prediction_table, training_table
+from gpuforest.tables.sources import distinct_numbers
 
 NAN = np.nan
 DAY = 86400.0
@@ -268,3 +269,11 @@ print(next(training_table(X).chunks(2)).tolist())
 """
     output = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
     assert output.strip() == "[[1.0, 1.0, 5.0], [0.0, nan, 5.0]]"
+
+
+@pytest.mark.parametrize("extra", [0, np.nan, -1, 0.5, 2**16 - 1, 2**16])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_counting_finds_the_distinct_numbers_that_sorting_does(rng, dtype, extra):
+    values = rng.choice(np.array([3, 4, 70, extra], dtype), (500, 2))[:, 0]
+    for ours, theirs in zip(distinct_numbers(values), np.unique(values, return_inverse=True), strict=True):
+        np.testing.assert_array_equal(ours, theirs, strict=True)

@@ -1,5 +1,7 @@
 """The `gpuforest` command. Each subcommand is a module with one function of its name."""
 
+import atexit
+import gc
 from collections.abc import Sequence
 from typing import Annotated
 
@@ -40,4 +42,5 @@ def _root(
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    atexit.register(gc.freeze)  # or Python spends a fifth of a short run searching all libraries for garbage
     app(arguments, prog_name="gpuforest")

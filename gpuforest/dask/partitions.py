@@ -13,13 +13,13 @@ import numpy as np
 from distributed import Client, Future
 
 from ..devices import to_host
-from ..tables import Column, Schema
-from ..tables.columns import choose_levels, learn_column, naming
-from ..tables.inputs import _check_shape, _open
+from ..tables import Schema
+from ..tables.columns import Tally, count_values, decide_column, naming
+from ..tables.inputs import check_shape, open_input
 from ..tables.schema import Kind, default_names, listed_features
-from ..tables.sources import Factors, Source
+from ..tables.sources import Source
 from ..tables.values import as_level
-from ..training.targets import _as_array
+from ..training.targets import as_vector
 
 
 def is_lazy(X: Any) -> bool:
@@ -45,7 +45,7 @@ def _same(value: Any) -> Any:
 def spread(client: Client, X: Any, y: Any, sample_weight: Any) -> list[list[Future]]:
     """The partitions of each, in order. They are computed together, so that rows which a shuffle moves stay paired."""
     if X.ndim != 2:
-        _check_shape(X.shape, X)
+        check_shape(X.shape, X)
     if hasattr(X, "columns"):
         is_list = isinstance(y, list) and 0 < len(y) <= len(X.columns) and all(isinstance(name, str) for name in y)
         names = [name for name in [*(y if is_list else [y]), sample_weight] if isinstance(name, str)]
@@ -68,7 +68,7 @@ def stack(parts: list[Any]) -> Any:
     """Targets, weights or predictions, from their partitions."""
     if len(parts) == 1:
         return parts[0]
-    return np.concatenate([to_host(_as_array(part)) for part in [part for part in parts if len(part)] or parts])
+    return np.concatenate([to_host(as_vector(part)) for part in [part for part in parts if len(part)] or parts])
 
 
 def signature(part: Any) -> str:
@@ -79,16 +79,6 @@ def signature(part: Any) -> str:
     return hashlib.sha256(f"{part.shape}{cells.tolist()}".encode()).hexdigest()
 
 
-class Tally(Source):
-    """What is known of a column: its kind, and if it may be a category how often each value occurs."""
-
-    def __init__(self, kind: Kind, declared: bool, values: list[Any], counts: list[int]) -> None:
-        self.kind, self.declared, self.values, self.counts = kind, declared, values, counts
-
-    def factors(self, rows: slice) -> Factors:
-        return self.values, np.flatnonzero(self.counts)
-
-
 def _is_blank(source: Source) -> bool:
     return all(np.isnan(source.numbers(rows)).all() for rows in (slice(0, 16), slice(None)))
 
@@ -97,10 +87,9 @@ def _tally(source: Source, listed: bool) -> Tally:
     """A column without any value has no counts, and so no say in the kind."""
     if source.kind != "category" and not listed:
         return Tally(source.kind, False, [None], [0 if _is_blank(source) else 1])
-    values, inverse = source.factors(slice(None))
-    counts = np.bincount(to_host(inverse) + 1, minlength=len(values) + 1)[1:].tolist()
-    known = [0 if as_level(value) is None else count for value, count in zip(values, counts, strict=True)]
-    return Tally(source.kind, source.declared, values, known)
+    tally = count_values(source)[0]
+    known = [0 if as_level(value) is None else count for value, count in zip(tally.values, tally.counts, strict=True)]
+    return tally._replace(counts=known)
 
 
 def _merge(tallies: list[Tally]) -> Tally:
@@ -127,7 +116,7 @@ class Survey(NamedTuple):
 def survey(part: Any, categorical_features: Any) -> Survey:
     if part.shape[0] == 0:
         return Survey([0], [""], None, [])
-    opened, tallies = _open(part), []
+    opened, tallies = open_input(part), []
     names = opened.names or default_names(opened.shape[1])
     listed = listed_features(categorical_features, names)
     for j, name in enumerate(names):
@@ -149,11 +138,10 @@ def merge_surveys(surveys: list[Survey]) -> Survey:
 
 
 def learn_schema(found: Survey, categorical_features: Any) -> Schema:
-    _check_shape((sum(found.sizes), len(found.tallies)), None)
+    check_shape((sum(found.sizes), len(found.tallies)), None)
     names, columns = found.names or default_names(len(found.tallies)), []
     listed = listed_features(categorical_features, names)
     for j, (name, tally) in enumerate(zip(names, found.tallies, strict=True)):
         with naming(name):
-            kind = learn_column(name, tally, j in listed, categorical_features).kind
-            columns.append(Column(name, kind, choose_levels(tally.values, tally.counts) if kind == "category" else ()))
+            columns.append(decide_column(name, tally, j in listed, categorical_features))
     return Schema(tuple(columns), found.names is not None)

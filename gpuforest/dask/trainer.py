@@ -120,9 +120,13 @@ class ClusterTrainer(Trainer):
         return self._submit(tasks.apply, self._job, partitions.send(self.client, function)).result()
 
     def grow(self, harvest: Harvest) -> Forest:
-        left, n_tasks = harvest.left, _TASKS_PER_THREAD * len(self._threads())
-        size = max(min(len(left) // n_tasks, _TASK_ENTRIES // self.plan.entries_per_tree), 1)
-        for part in self._results(self._deal(tasks.grow, [left[i : i + size] for i in range(0, len(left), size)])):
+        """Every thread gets as many tasks, of nearly one size."""
+        left, n_threads = harvest.left, len(self._threads())
+        n_rounds = max(_TASKS_PER_THREAD, math.ceil(len(left) * self.plan.entries_per_tree / _TASK_ENTRIES / n_threads))
+        n_tasks = min(n_rounds * n_threads, len(left))
+        size, n_larger = divmod(len(left), max(n_tasks, 1))
+        starts = [i * size + min(i, n_larger) for i in range(n_tasks + 1)]
+        for part in self._results(self._deal(tasks.grow, [left[i:j] for i, j in itertools.pairwise(starts)])):
             harvest.add(part)
         return harvest.gather()
 

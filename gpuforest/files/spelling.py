@@ -68,12 +68,13 @@ def macros(options: ReadOptions) -> str:
     iso = r"CASE WHEN regexp_matches(x, '^\d{4}') THEN TRY_CAST(x AS TIMESTAMPTZ) END"
     markers = ", ".join(f"spelled_number({literal(cell)})" for cell in options.missing)
     marked = " OR is_marker(spelled_number(x))" if markers else ""
+    is_tidy = "x >= '!' AND strlen(x) = length(x) AND x[-1] >= '!'"  # most cells: ASCII, with no space at either end
     bodies = {
         "without_marks": _without_marks(options),
         # SQL would read the code 10_2 as 102.
         "spelled_number": "CASE WHEN NOT contains(x, '_') THEN TRY_CAST(without_marks(x) AS DOUBLE) END",
         "is_marker": f"coalesce(x IN ({markers or 'NULL'}), false)",  # a number that means no value, such as -999
-        "tidy": "nfc_normalize(trim(replace(x, chr(160), ' '), ' \t\r\n'))",
+        "tidy": f"CASE WHEN {is_tidy} THEN x ELSE nfc_normalize(trim(replace(x, chr(160), ' '), ' \t\r\n')) END",
         "is_blank": f"coalesce(tidy(x) IN ({given}), true){marked}",
         "is_gap": f"is_blank(x) OR tidy(x) IN ({literals(GAPS)})",
         "as_number": "CASE WHEN NOT is_blank(x) THEN spelled_number(x) END" if markers else "spelled_number(x)",

@@ -168,9 +168,9 @@ class Survey:
         }
         counts = ", ".join(f"coalesce(sum(n) FILTER ({test}), 0), count(*) FILTER ({test})" for test in tests.values())
         found = self.scan.fetch(f"""
-            SELECT j, {counts}
-            FROM (SELECT j, tidy(x) AS x, count(*) AS n FROM ({unnested(columns, self.where)}) GROUP BY j, x)
-            WHERE NOT is_gap(x) GROUP BY j""")
+            WITH counted AS MATERIALIZED (  -- or the tests would be pushed down to every cell
+                SELECT j, tidy(x) AS x, count(*) AS n FROM ({unnested(columns, self.where)}) GROUP BY j, x)
+            SELECT j, {counts} FROM (FROM counted WHERE NOT is_gap(x)) GROUP BY j""")
         rows = {j: row for j, *row in found}
         numbers = [rows.get(j, [0] * 2 * len(tests)) for j in range(len(columns))]
         return [Tally(dict(zip(tests, n[::2], strict=True)), dict(zip(tests, n[1::2], strict=True))) for n in numbers]

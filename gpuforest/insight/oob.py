@@ -19,8 +19,8 @@ from ..kernels.rules.random import BLOCK_ROWS, derive
 from ..tables import Table
 from ..training.plan import tree_keys
 from ..training.targets import Targets
-from ..voting import Draws, block_ranges, draw_counter
-from .arrays import launch, stack
+from ..voting import Draws, block_ranges, draw_counter, stack
+from .gpu import launch
 
 _MOST_CELLS = 1 << 28  # of the table, held at once for permuting
 _BATCH_ROWS = {"cpu": 1 << 18, "cuda": 1 << 25}  # summed over a batch's trees

@@ -16,7 +16,7 @@ from ..kernels.rules.layout import Array
 from ..kernels.rules.quantiles import TREE_MASS, Members
 from ..training.encoding import Coded, decode
 from ..training.placement import put_encoding, shrink_chunks
-from .arrays import launch
+from .gpu import launch
 
 Data = dict[str, np.ndarray]
 _LAYOUT = {"values": (np.float64, 2), "starts": (np.int64, 1), "ranks": (np.int32, 2), "masses": (np.int32, 2)}

@@ -16,9 +16,9 @@ from sklearn.utils.validation import check_is_fitted
 from ..devices import array_module
 from ..estimators import BaseForest
 from ..tables import ArrayTable, Schema, Table, training_table
-from ..tables.inputs import _open
+from ..tables.inputs import open_input
+from ..voting import stack
 from ..warn import warn
-from .arrays import stack
 
 
 def _with_copies(table: Table) -> ArrayTable:
@@ -77,7 +77,7 @@ class ShadowSelector(MetaEstimatorMixin, SelectorMixin, BaseEstimator):
 
     def transform(self, X: Any) -> Any:
         """The kept columns, as they are: a frame stays a frame, and a CuPy array stays on the GPU."""
-        kept, opened = self.get_support(indices=True), _open(X)
+        kept, opened = self.get_support(indices=True), open_input(X)
         kept = np.array(self.schema_.locate(opened.names, opened.shape[1], type(self).__name__))[kept]
         if len(kept) == 0:
             warn("No features were selected: none matters more than shuffled data.")

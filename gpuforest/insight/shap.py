@@ -17,7 +17,8 @@ from ..kernels.rules.primitives import LANES
 from ..kernels.rules.shap import FIRST_POINT, POINT_SLOTS, Edges, Game
 from ..tables import Table
 from ..training.encoding import refuse_infinity
-from .arrays import launch, stack
+from ..voting import stack
+from .gpu import launch
 
 _GROUP_NODES = 1 << 13  # enough work to hide a group's Python
 _CPU_ROWS = 16 * LANES

@@ -6,16 +6,15 @@ import heapq
 import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .schema import MAX_LEVELS, Column, Kind, Level, Schema
-from .sources import Source
+from .sources import CodedSource, Source
 from .values import as_level, as_number, kind_of
 
 _PLURALS = {"number": "numbers", "boolean": "booleans", "datetime": "dates", "duration": "durations"}
-_ALL = slice(None)
 
 
 @contextmanager
@@ -53,22 +52,50 @@ def _is_number(value: Any) -> bool:
     return kind_of(value) not in ("datetime", "duration")
 
 
-def learn_column(name: str, source: Source, listed: bool, categorical_features: Any) -> Column:
-    """A column is a category if it is listed, or if its type says so and it cannot be meant as numbers."""
-    if source.kind != "category" and not listed:
-        return Column(name, source.kind)
-    distinct, inverse = source.factors(_ALL)
+class Tally(NamedTuple):
+    """What a column's source says of it, and if it may be a category how often each value occurs."""
+
+    kind: Kind
+    declared: bool
+    values: list[Any]
+    counts: list[int]
+
+
+def count_values(source: Source) -> tuple[Tally, Any]:
+    """The tally, and each row's position among its values or -1."""
+    distinct, inverse = source.factors(slice(None))
     counts = np.bincount(inverse + 1, minlength=len(distinct) + 1)[1:].tolist()
-    if not listed and not (source.declared and isinstance(categorical_features, str)):
-        words = [value for value, count in zip(distinct, counts, strict=True) if count and not _is_number(value)]
+    return Tally(source.kind, source.declared, distinct, counts), inverse
+
+
+def decide_column(name: str, tally: Tally, listed: bool, categorical_features: Any) -> Column:
+    """A column is a category if it is listed, or if its type says so and it cannot be meant as numbers."""
+    kind, declared, values, counts = tally
+    if kind != "category" and not listed:
+        return Column(name, kind)
+    if not listed and not (declared and isinstance(categorical_features, str)):
+        words = [value for value, count in zip(values, counts, strict=True) if count and not _is_number(value)]
         if not words:
             return Column(name, "number")
-        if categorical_features is None or not source.declared:
+        if categorical_features is None or not declared:
             raise ValueError(
                 f"could not convert string to float: {words[0]!r}. If the column is a category, list it in "
                 "categorical_features; if that value marks a gap, replace it with NaN."
             )
-    return Column(name, "category", choose_levels(distinct, counts))
+    return Column(name, "category", choose_levels(values, counts))
+
+
+def learn_column(name: str, source: Source, listed: bool, categorical_features: Any) -> tuple[Column, Source]:
+    """The column, and the source that is quickest to read it from."""
+    if source.kind != "category" and not listed:
+        return Column(name, source.kind), source
+    tally, inverse = count_values(source)
+    column = decide_column(name, tally, listed, categorical_features)
+    if column.kind == "category" and isinstance(inverse, np.ndarray):
+        index = {None: math.nan} | {level: code for code, level in enumerate(column.levels)}
+        codes = [index.get(as_level(value), len(column.levels)) for value in tally.values]
+        source = CodedSource(np.array([*codes, math.nan]), inverse)
+    return column, source
 
 
 def _same_meaning(found: Kind | None, trained: Kind) -> bool:
@@ -100,6 +127,8 @@ def _number(value: Any, kind: Kind) -> float:
 def column_numbers(schema: Schema, feature: int, source: Source, rows: slice) -> Any:
     """Some rows of a source, as they stand in a chunk."""
     _, kind, levels = schema.columns[feature]
+    if isinstance(source, CodedSource):
+        return source.numbers(rows)
     if kind != "category" and source.kind != "category":
         numbers = source.numbers(rows)
         if not _same_meaning(source.kind, kind) and not np.isnan(numbers).all():
@@ -107,7 +136,8 @@ def column_numbers(schema: Schema, feature: int, source: Source, rows: slice) ->
         return numbers
     distinct, inverse = source.factors(rows)
     if kind == "category":
-        found = [_code(value, levels, schema.level_codes[feature]) for value in distinct]
+        codes = schema.level_codes[feature]
+        found = [codes[value] if value in codes else _code(value, levels, codes) for value in distinct]
     else:
         found = [_number(value, kind) for value in distinct]
     lookup = np.array([*found, math.nan])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import narwhals as nw
@@ -21,7 +21,7 @@ _BLOCK_DTYPES = {
 }
 
 
-class _Input:
+class Input:
     """X with its shape and names. `kinds` is set when all columns are numbers that can be read as one block."""
 
     shape: tuple[int, ...]
@@ -31,21 +31,22 @@ class _Input:
     def source(self, position: int) -> Source:
         raise NotImplementedError
 
-    def block_table(self, schema: Schema, positions: Sequence[int]) -> Table | None:
+    def block_table(self, schema: Schema, positions: Sequence[int], learned: Mapping[int, Source]) -> Table | None:
         """A table that reads all columns at once, if that is possible."""
         return None
 
-    def table(self, schema: Schema, positions: Sequence[int]) -> Table:
-        if table := self.block_table(schema, positions):
+    def table(self, schema: Schema, positions: Sequence[int], learned: Mapping[int, Source] = {}) -> Table:
+        """`learned` has the sources that are open already, by position."""
+        if table := self.block_table(schema, positions, learned):
             return table
         sources = []
         for name, position in zip(schema.names, positions, strict=True):
             with naming(name):
-                sources.append(self.source(position))
+                sources.append(learned.get(position) or self.source(position))
         return ColumnTable(sources, self.shape[0], schema)
 
 
-class _Array(_Input):
+class _Array(Input):
     """A dense, masked, sparse or device array."""
 
     def __init__(self, array: Any) -> None:
@@ -59,17 +60,17 @@ class _Array(_Input):
     def source(self, position: int) -> Source:
         return vector_source(self.array[:, [position]].toarray()[:, 0] if self.is_sparse else self.array[:, position])
 
-    def block_table(self, schema: Schema, positions: Sequence[int]) -> Table | None:
+    def block_table(self, schema: Schema, positions: Sequence[int], learned: Mapping[int, Source]) -> Table | None:
         if self.kinds is None:
             return None
         on_device = not self.is_sparse and not isinstance(self.array, np.ndarray)
-        return BlockTable(self._block, self.shape[0], schema, fits_float32(self.array.dtype), on_device)
+        return BlockTable(self._block, self.shape[0], schema, fits_float32(self.array.dtype), on_device, learned)
 
     def _block(self, rows: slice) -> Any:
         return self.array[rows].toarray() if self.is_sparse else self.array[rows]
 
 
-class _Records(_Input):
+class _Records(Input):
     """A structured NumPy array."""
 
     def __init__(self, array: np.ndarray) -> None:
@@ -80,7 +81,7 @@ class _Records(_Input):
         return vector_source(self.array[self.fields[position]], in_frame=True)
 
 
-class _Pandas(_Input):
+class _Pandas(Input):
     """A pandas frame. Its default labels 0, 1, ... are not names."""
 
     def __init__(self, frame: Any) -> None:
@@ -95,7 +96,7 @@ class _Pandas(_Input):
         self.series = self.series or [series for _, series in self.frame.items()]
         return pandas_source(self.series[position])
 
-    def block_table(self, schema: Schema, positions: Sequence[int]) -> Table | None:
+    def block_table(self, schema: Schema, positions: Sequence[int], learned: Mapping[int, Source]) -> Table | None:
         if self.kinds is None or schema.converted:
             return None
         frame = self.frame if isinstance(positions, range) else self.frame.iloc[:, positions]
@@ -108,7 +109,7 @@ class _Pandas(_Input):
         return BlockTable(read, len(frame), schema, narrow)
 
 
-class _Frame(_Input):
+class _Frame(Input):
     """Any other frame that Narwhals reads. Plain numbers are read as one block by the library itself."""
 
     def __init__(self, native: Any) -> None:
@@ -129,7 +130,7 @@ class _Frame(_Input):
     def source(self, position: int) -> Source:
         return series_source(self.frame.get_column(self.labels[position]))
 
-    def block_table(self, schema: Schema, positions: Sequence[int]) -> Table | None:
+    def block_table(self, schema: Schema, positions: Sequence[int], learned: Mapping[int, Source]) -> Table | None:
         if self.kinds is None or schema.converted:
             return None
         frame = (self.frame if isinstance(positions, range) else self.frame[:, positions]).to_native()
@@ -140,22 +141,29 @@ class _Frame(_Input):
         return BlockTable(read, len(frame), schema, narrow=self.dtypes <= {"Float32", "float"})
 
 
+def is_on_gpu(values: Any) -> bool:
+    if hasattr(values, "__cuda_array_interface__"):
+        return True
+    return hasattr(values, "__dlpack_device__") and values.__dlpack_device__()[0] not in _DLPACK_HOSTS
+
+
+def as_cupy(values: Any) -> Any:
+    """An array of any GPU library, without a copy."""
+    import cupy
+
+    return cupy.asarray(values) if hasattr(values, "__cuda_array_interface__") else cupy.from_dlpack(values)
+
+
 def _as_array(X: Any) -> Any:
     """X as a NumPy, SciPy or CuPy array, without a copy where X allows."""
     if isinstance(X, np.ndarray):
         return X if isinstance(X, np.ma.MaskedArray) else np.asarray(X)
     if sparse.issparse(X):
         return X
-    if hasattr(X, "__cuda_array_interface__"):
-        import cupy
-
-        return cupy.asarray(X)
+    if is_on_gpu(X):
+        return as_cupy(X)
     if hasattr(X, "__dlpack_device__"):
-        if X.__dlpack_device__()[0] in _DLPACK_HOSTS:
-            return np.from_dlpack(X)
-        import cupy
-
-        return cupy.from_dlpack(X)
+        return np.from_dlpack(X)
     try:
         array = np.asarray(X)
     except ValueError as error:
@@ -164,8 +172,8 @@ def _as_array(X: Any) -> Any:
     return np.asarray(X, dtype=object) if array.dtype.kind in "US" else array
 
 
-def _open(X: Any) -> _Input:
-    opened: _Input
+def open_input(X: Any) -> Input:
+    opened: Input
     if nw.dependencies.is_pandas_dataframe(X):
         opened = _Pandas(X)
     elif nw.dependencies.is_into_dataframe(X) or type(X).__name__ == "RecordBatch":
@@ -177,11 +185,11 @@ def _open(X: Any) -> _Input:
     else:
         array = _as_array(X)
         opened = _Records(array) if array.dtype.names else _Array(array)
-    _check_shape(opened.shape, X)
+    check_shape(opened.shape, X)
     return opened
 
 
-def _check_shape(shape: tuple[int, ...], X: Any) -> None:
+def check_shape(shape: tuple[int, ...], X: Any) -> None:
     if len(shape) != 2:
         found = f"a {len(shape)}D array of shape {shape}" if shape else f"a {type(X).__name__}"
         raise ValueError(
@@ -200,14 +208,15 @@ def training_table(X: Any, categorical_features: Any = "from_dtype") -> Table:
     """
     if isinstance(X, Table):
         return X
-    opened = _open(X)
+    opened = open_input(X)
     names = opened.names or default_names(opened.shape[1])
     listed = listed_features(categorical_features, names)
     columns = plain_columns(names, opened.kinds or ["number"] * len(names))
+    learned = {}
     for j in sorted(listed) if opened.kinds else range(len(names)):
         with naming(names[j]):
-            columns[j] = learn_column(names[j], opened.source(j), j in listed, categorical_features)
-    return opened.table(Schema(tuple(columns), opened.names is not None), range(len(names)))
+            columns[j], learned[j] = learn_column(names[j], opened.source(j), j in listed, categorical_features)
+    return opened.table(Schema(tuple(columns), opened.names is not None), range(len(names)), learned)
 
 
 def prediction_table(X: Any, schema: Schema, estimator_name: str) -> Table:
@@ -222,5 +231,5 @@ def prediction_table(X: Any, schema: Schema, estimator_name: str) -> Table:
                 "gpuforest.files.prediction_data(path, model.schema_); for warm_start, pass a data frame."
             )
         return X
-    opened = _open(X)
+    opened = open_input(X)
     return opened.table(schema, schema.locate(opened.names, opened.shape[1], estimator_name))

@@ -18,6 +18,8 @@ _ARRAY_KINDS: dict[str, Kind] = {
     "m": "duration",
 }
 _FEW_ROWS = 200  # up to here a Python loop is quicker than a call into a frame library
+_COUNTED_NUMBERS = 1 << 16
+_NO_CODE = 2**16 - 1
 _NARROW = (nw.Boolean, nw.Int8, nw.Int16, nw.UInt8, nw.UInt16, nw.Float32)
 
 
@@ -26,9 +28,23 @@ def fits_float32(dtype: np.dtype) -> bool:
 
 
 def factorize(values: list) -> Factors:
-    positions: dict[Any, int] = {}
-    inverse = np.array([positions.setdefault(value, len(positions)) for value in values], np.intp)
-    return list(positions), inverse
+    positions = {value: i for i, value in enumerate(dict.fromkeys(values))}
+    return list(positions), np.fromiter(map(positions.__getitem__, values), np.intp, len(values))
+
+
+def distinct_numbers(values: Any) -> tuple[Any, Any]:
+    """As `unique` with `return_inverse`. Small whole numbers on the host are counted, which is much faster."""
+    if type(values) is np.ndarray and values.dtype.kind in "biuf" and len(values) > _FEW_ROWS:
+        values = np.ascontiguousarray(values)
+        low, high = np.fmin.reduce(values), np.fmax.reduce(values)
+        if low >= 0 and float(high) < _COUNTED_NUMBERS:
+            gap, is_gap = int(high) + 1, values != values
+            numbers = np.where(is_gap, gap, values.astype(np.float64, copy=False)) if is_gap.any() else values
+            if ((whole := numbers.astype(np.intp, copy=False)) == numbers).all():
+                is_found = np.bincount(whole) > 0
+                found = np.flatnonzero(is_found)
+                return np.where(found == gap, np.nan, found).astype(values.dtype), (np.cumsum(is_found) - 1)[whole]
+    return np.unique(values, return_inverse=True)
 
 
 class Source:
@@ -43,7 +59,7 @@ class Source:
         raise NotImplementedError
 
     def factors(self, rows: slice) -> Factors:
-        distinct, inverse = np.unique(self.numbers(rows), return_inverse=True)
+        distinct, inverse = distinct_numbers(self.numbers(rows))
         return distinct.tolist(), inverse
 
 
@@ -58,6 +74,18 @@ class ArraySource(Source):
         if isinstance(values, np.ma.MaskedArray):
             return np.where(values.mask, np.nan, ArraySource(values.data).numbers(slice(None)))
         return seconds(values) if values.dtype.kind in "mM" else values
+
+
+class CodedSource(Source):
+    """A category of the training table, as it stands in a chunk: finding its levels has already read every cell."""
+
+    kind, narrow = "category", True
+
+    def __init__(self, codes: np.ndarray, inverse: np.ndarray) -> None:
+        self.codes = np.fmin(codes, _NO_CODE).astype(np.uint16)[inverse]
+
+    def numbers(self, rows: slice) -> np.ndarray:
+        return np.where(self.codes[rows] == _NO_CODE, np.float32(np.nan), self.codes[rows])
 
 
 class ObjectSource(Source):

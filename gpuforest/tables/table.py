@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -47,12 +47,21 @@ class ArrayTable(Table):
 
 
 class BlockTable(Table):
-    """Numbers that `read` gives a block of rows at a time. Only the schema's special columns need more than a cast."""
+    """Numbers that `read` gives a block of rows at a time. Only the schema's special columns need more than a cast.
+
+    Those are taken from `sources` where it has them.
+    """
 
     def __init__(
-        self, read: Callable[[slice], Any], n_rows: int, schema: Schema, narrow: bool, on_device: bool = False
-    ):
-        self.read, self.n_rows, self.schema, self.on_device = read, n_rows, schema, on_device
+        self,
+        read: Callable[[slice], Any],
+        n_rows: int,
+        schema: Schema,
+        narrow: bool,
+        on_device: bool = False,
+        sources: Mapping[int, Source] = {},
+    ) -> None:
+        self.read, self.n_rows, self.schema, self.on_device, self.sources = read, n_rows, schema, on_device, sources
         self.dtype = FLOAT32 if narrow else FLOAT64
 
     def _read(self, rows: slice) -> Any:
@@ -62,7 +71,8 @@ class BlockTable(Table):
             chunk = chunk.filled(np.nan)
         for j in self.schema.converted:
             with naming(self.schema.names[j]):
-                chunk[:, j] = column_numbers(self.schema, j, ArraySource(block[:, j]), slice(None))
+                source, part = (self.sources[j], rows) if j in self.sources else (ArraySource(block[:, j]), slice(None))
+                chunk[:, j] = column_numbers(self.schema, j, source, part)
         return chunk
 
 

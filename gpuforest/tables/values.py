@@ -79,6 +79,8 @@ def as_level(value: Any) -> Level | None:
     """The plain str, int, float or bool that names a value's level; None if it is missing. 1.0 is level 1."""
     if type(value) in (str, int, bool):
         return value
+    if type(value) is float and value.is_integer():
+        return int(value)
     if isinstance(value, bytes):
         return value.decode(errors="backslashreplace")
     kind = kind_of(value)

@@ -12,9 +12,9 @@ from sklearn.utils import compute_class_weight, compute_sample_weight
 
 from ..devices import Device, array_module, to_host, widen
 from ..kernels.rules.layout import Array
+from ..tables.inputs import as_cupy, is_on_gpu
+from ..tables.sources import distinct_numbers, factorize
 from ..warn import warn
-
-_COUNTED_LABELS = 1 << 16  # whole labels below this are counted, which is much faster than sorting them
 
 
 class Targets(NamedTuple):
@@ -24,11 +24,10 @@ class Targets(NamedTuple):
     classes: list[np.ndarray]  # empty for a regressor
 
 
-def _as_array(values: Any) -> Array:
-    if hasattr(values, "__cuda_array_interface__") or getattr(values, "__dlpack_device__", lambda: (1,))()[0] == 2:
-        import cupy
-
-        return cupy.asarray(values) if hasattr(values, "__cuda_array_interface__") else cupy.from_dlpack(values)
+def as_vector(values: Any) -> Array:
+    """Targets or weights, as a NumPy or CuPy array."""
+    if is_on_gpu(values):
+        return as_cupy(values)
     if isinstance(values, np.ma.MaskedArray) and values.mask.any():
         return np.ma.filled(values.astype(object), np.nan)
     array = np.asarray(values)
@@ -58,7 +57,7 @@ def _columns(y: Any, n_rows: int) -> Array:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
     if sparse.issparse(y):
         raise ValueError("A sparse y is not supported. Pass y.toarray().")
-    y = _as_array(y)
+    y = as_vector(y)
     if y.dtype.kind == "c":
         raise ValueError("Complex data not supported. Pass the real and imaginary parts as separate outputs.")
     if y.ndim not in (1, 2) or y.size == 0:
@@ -85,21 +84,21 @@ def number_targets(y: Any, n_rows: int, device: Device) -> Targets:
 
 def _index_labels(labels: Array, device: Device) -> tuple[np.ndarray, Array]:
     if labels.dtype.kind == "O":
-        items = labels.tolist()
+        distinct, inverse = factorize(labels.tolist())
         try:
-            index = {label: i for i, label in enumerate(sorted(set(items)))}
+            classes, order = np.unique(np.fromiter(distinct, object, len(distinct)), return_inverse=True)
         except TypeError:
             raise ValueError("Unknown label type: y mixes text and numbers. Convert all labels to one type.") from None
-        return np.array(list(index), object), device.put(np.fromiter(map(index.get, items), np.int32, len(items)))
+        return classes, device.put(order.astype(np.int32)[inverse])
     if labels.dtype.kind in "biuf":
         labels = device.put(labels)
     xp = array_module(labels)
-    if xp is np and labels.dtype.kind in "biu" and labels.min() >= 0 and labels.max() < _COUNTED_LABELS:
-        numbers = labels.astype(np.intp, copy=False)
-        present = np.bincount(numbers) > 0
-        return np.flatnonzero(present).astype(labels.dtype), (np.cumsum(present, dtype=np.int32) - 1).take(numbers)
-    classes = xp.unique(labels)
-    return to_host(classes), device.put(xp.searchsorted(classes, labels).astype(np.int32))
+    if xp is np and labels.dtype.kind in "biuf":
+        classes, indices = distinct_numbers(labels)
+    else:
+        classes = xp.unique(labels)
+        indices = xp.searchsorted(classes, labels)
+    return to_host(classes), device.put(indices.astype(np.int32))
 
 
 def class_targets(y: Any, n_rows: int, device: Device, known: list[np.ndarray] | None = None) -> Targets:
@@ -123,7 +122,7 @@ def class_targets(y: Any, n_rows: int, device: Device, known: list[np.ndarray] |
 def check_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
     if sample_weight is None:
         return None
-    weights = np.array(to_host(_as_array(sample_weight)), np.float64)
+    weights = np.array(to_host(as_vector(sample_weight)), np.float64)
     if weights.ndim == 0:
         weights = np.full(n_rows, weights)
     if weights.shape != (n_rows,):
