@@ -6,7 +6,7 @@ from problems import assert_same_forest, classes_of
 from sklearn.base import clone, is_classifier
 
 from gpuforest import ExtraTreesRegressor, RandomForestClassifier, RandomForestRegressor
-from gpuforest.kernels.cpu import context
+from gpuforest.kernels.cpu import scratch
 
 MODELS = [
     RandomForestClassifier(min_samples_leaf=2),
@@ -34,7 +34,7 @@ def test_the_size_of_squads_nodes_does_not_matter(monkeypatch, rng, model, n_fea
     X, y = mixed_table(rng, 700, n_features)
     y, forests = classes_of(y, 2 + n_features % 16) if is_classifier(model) else y, []
     for size in (32, 256):
-        monkeypatch.setattr(context, "_squad_rows", lambda work, size=size: size)
+        monkeypatch.setattr(scratch, "_squad_rows", lambda work, size=size: size)
         forests.append(clone(model).set_params(n_estimators=5, random_state=0, device="cpu").fit(X, y))
     assert len(forests[0].forest_.link) > 200
     assert_same_forest(*forests)

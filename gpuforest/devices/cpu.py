@@ -14,7 +14,7 @@ from pathlib import Path
 import joblib
 import numpy as np
 
-from ..kernels.cpu import context, encode, finish, grow, sample, vote
+from ..kernels.cpu import encode, finish, grow, sample, scratch, vote
 from ..kernels.rules.layout import Array, Entries, Limits, Sampling, Voters, Work
 from ..kernels.rules.nodes import END, JOB_FIELDS, START
 from ..kernels.rules.primitives import LANES
@@ -120,7 +120,7 @@ class CpuDevice(Device):
 
     def _run(self, work: Work, columns: Array, jobs: np.ndarray, n_children: int) -> np.ndarray:
         n_rows, children = int((jobs[:, END] - jobs[:, START]).max()), np.zeros((n_children, JOB_FIELDS), np.int64)
-        grow.grow(work, columns, context.make_room(work, n_rows), jobs, children, self._stop)
+        grow.grow(work, columns, scratch.make_room(work, n_rows), jobs, children, self._stop)
         return children
 
     def grow(self, work: Work, columns: Array, jobs: np.ndarray) -> None:

@@ -30,7 +30,7 @@ def _item_sizes(fields: Any) -> np.ndarray:
 
 def lay_out(parts: list[tuple[Any, int]]) -> tuple[np.ndarray, np.ndarray]:
     """Zeroed bytes, and where each array starts in them. A part is a tuple of lengths, and the lanes of an element."""
-    sizes = np.concatenate([[0], *(_item_sizes(type(lengths)) * lengths * n_lanes for lengths, n_lanes in parts)])
+    sizes = np.concatenate([[0], *(_item_sizes(lengths.__class__) * lengths * n_lanes for lengths, n_lanes in parts)])
     offsets = ((sizes + (_ALIGNMENT - 1)) & -_ALIGNMENT).cumsum()
     arena = np.zeros(offsets[-1] + _ALIGNMENT, np.uint8)
     return arena[-arena.ctypes.data % _ALIGNMENT :], offsets

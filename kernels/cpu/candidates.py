@@ -7,8 +7,9 @@ from ..rules.layout import MISSING, Number
 from ..rules.nodes import Node, wants_candidate
 from ..rules.primitives import LANES, i64, where
 from ..rules.random import feature_walk
-from .context import CACHED_CODES, SHORT_ROW, Context
+from .context import Context
 from .lanes import shelve, transpose
+from .scratch import CACHED_CODES, SHORT_ROW
 from .simd import at, lane_numbers, load, prefetch, store
 
 _CHUNK_ROWS = 128  # their cache lines stay in L1 from one feature to the next
@@ -39,19 +40,14 @@ def pick_features(c: Context, node: Node, walk: Walk, n_found: Number, room: Num
     Where more cost little to fetch, some spare ones follow, in case of constants.
     """
     position, slot, end, s = walk.position, walk.slot, 0, c.scratch
-    order, n_spare = at(c.source.order, node.tree * c.source.prime), 0
-    if _reads_whole_rows(c, node):
-        n_spare = 2 + (c.source.n_features >> 4)
-    while (
-        end < room
-        and position < c.source.prime
-        and wants_candidate(c.limits, n_found + max(end - n_spare, 0), position)
-    ):
+    order, prime = at(c.source.order, node.tree * c.source.prime), c.source.prime
+    n_spare = 2 + (c.source.n_features >> 4) if _reads_whole_rows(c, node) else 0
+    while end < room and position < prime and wants_candidate(c.limits, n_found + max(end - n_spare, 0), position):
         feature = max(order[slot], 0)
         s.picked[end], s.positions[end] = feature, position
         end += (order[slot] >= 0) & ((node.start < s.constant_from[feature]) | (node.end > s.constant_to[feature]))
         position, slot = position + 1, slot + walk.step
-        slot -= where(slot >= c.source.prime, c.source.prime, 0)
+        slot -= where(slot >= prime, prime, 0)
     return Walk(position, slot, walk.step), end
 
 
@@ -75,7 +71,7 @@ def _gather_singly(c: Context, rows: Any, n_rows: Number, n_picked: Number) -> N
             feature, codes = c.scratch.picked[slot], at(c.scratch.gathered, slot * gather_stride(n_rows))
             column = at(source.by_column, feature * source.n_table_rows) if dense else at(source.by_row, feature)
             end = min(first + chunk, n_rows)
-            for start in range(first, end & -8, 8):
+            for start in range(first, end & -8, 8):  # unrolled
                 for i in range(8):
                     codes[start + i] = column[rows[start + i] * row_step]
             for i in range(end & -8, end):
@@ -88,9 +84,9 @@ def _gather_short_rows(c: Context, rows: Any, n_rows: Number, n_picked: Number) 
     s, pairs, n_features, runs = c.scratch, c.tiles.pairs, c.source.n_features, 0
     for slot in range(n_picked):
         runs |= 1 << (s.picked[slot] >> 4)
-    far = c.source.n_table_rows * n_features > 2 * CACHED_CODES and n_rows * n_features > CACHED_CODES >> 3
+    far = c.source.n_table_rows * n_features > 2 * CACHED_CODES and 8 * n_rows * n_features > CACHED_CODES
     for i in range(0, n_rows, LANES):
-        if far and i + 5 * LANES <= n_rows:
+        if far and i + 5 * LANES <= n_rows:  # neither the table nor the node is likely in cache
             for k in range(i + 4 * LANES, i + 5 * LANES):
                 prefetch(c.source.by_row, rows[k] * n_features)
                 prefetch(c.source.by_row, rows[k] * n_features + n_features - 1)

@@ -9,7 +9,8 @@ from ..rules.bins import FIRST_BIN, Bins, bin_of, last_code
 from ..rules.gain import TILE_ROWS
 from ..rules.layout import MISSING, Number
 from ..rules.primitives import LANES, has_dtype, i32, i64, where
-from .context import COPIED_CELLS, Context
+from .context import Context
+from .scratch import COPIED_CELLS
 from .simd import at, count_set, lane, lane_numbers, load, running_sum, spread, store, store_chosen, total
 from .weigh import Weighing
 
@@ -32,7 +33,7 @@ def _shape_for(weighing: Weighing, bins: Bins) -> Shape:
 @cpu_step
 def add_rows(cells: Any, indices: Any, addends: Any, n_rows: Number) -> None:
     whole = n_rows & -8
-    for first in range(0, whole, 8):
+    for first in range(0, whole, 8):  # unrolled
         for i in range(8):
             cells[indices[first + i]] += addends[first + i]
     for i in range(whole, n_rows):

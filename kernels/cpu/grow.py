@@ -14,10 +14,11 @@ from ..rules.nodes import (
     store_node,
 )
 from .candidates import gather, gather_stride
-from .context import Context, Room, open_context
+from .context import Context, open_context
 from .histogram import search_histograms
 from .partition import partition
 from .reference import refer
+from .scratch import Room
 from .simd import at
 from .squads.queues import enqueue, queue_for, ready_queue
 from .squads.split import split_squad

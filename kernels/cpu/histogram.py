@@ -1,6 +1,6 @@
-"""The best split of a node that is not tiny: one histogram for each feature, zoomed where rows crowd."""
+"""The best split of a large node: one histogram for each feature, zoomed where rows crowd."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,13 @@ from .context import Context
 from .score import Best, Cuts, no_best, score_cuts
 from .simd import at, count_set, lane, lane_numbers, largest, load, set_bits, smallest, spread, store, trailing_zeros
 from .weigh import Weighing
+
+
+class Candidate(NamedTuple):
+    feature: Any
+    codes: Any
+    has_missing: Any
+    has_totals: Any  # an earlier one has counted the classes
 
 
 @cpu_step
@@ -55,27 +62,18 @@ def _crowded_bin(left: Any, bins: Bins, limit: Number) -> Number:
 
 @cpu_step
 def _scan(
-    c: Context, weighing: Weighing, left: Any, bins: Bins, width: Number, has_missing: Number, feature: Number
+    c: Context, weighing: Weighing, left: Any, bins: Bins, width: Number, candidate: Candidate
 ) -> tuple[Best, Number]:
-    best = no_best()
+    best, feature, has_missing = no_best(), candidate.feature, candidate.has_missing
     if has_dtype(c.targets, np.int32):
         for place in range(1, weighing.n_channels + 1):
             c.scratch.totals[place] = left[(place + 1) * width - 1]
-    for side in range(i64(has_missing), -1, -1):
-        if has_missing and not side:
+    sums = Sums(weighing.n_channels, 2 * weighing.n_cells, c.scratch.zeros, weighing.judge)
+    cuts = Cuts(left, width, c.scratch.totals, c.scratch.bin_numbers, FIRST_BIN, c.source.directions[feature])
+    for missing_left in range(i64(has_missing), -1, -1):
+        if has_missing and not missing_left:
             _move_missing_right(left, 2 * (weighing.n_cells + weighing.counts_rows), width)
-        cuts = Cuts(
-            left,
-            width,
-            c.scratch.totals,
-            c.scratch.bin_numbers,
-            FIRST_BIN,
-            side * MISSING_LEFT,
-            c.source.directions[feature],
-        )
-        best = score_cuts(
-            c, Sums(weighing.n_channels, 2 * weighing.n_cells, c.scratch.zeros, weighing.judge), cuts, best
-        )
+        best = score_cuts(c, sums, cuts, missing_left, best)
     limit = crowd_weight(c.scratch.totals[0], weighing.n_rows)
     return best, _crowded_bin(left, bins, limit) if can_zoom(bins) else 0
 
@@ -88,6 +86,28 @@ def _keep_better(split: Split, best: Best, bins: Bins, feature: Number, rank: Nu
     cuts = where(best.gain == gain, best.cut, 2 * MISSING_LEFT)
     cut = smallest(cuts)
     return Split(gain, rank, feature, cut_code(bins, cut), lane(best.middle, trailing_zeros(set_bits(cuts == cut))))
+
+
+@cpu_step
+def _try_bins(c: Context, weighing: Weighing, candidate: Candidate, bins: Bins, one_cut: Number) -> tuple[Best, Number]:
+    """The best cut between these bins in each lane, and the bin to zoom into, if any."""
+    width, wide = count_bins(c, weighing, candidate.codes, bins, one_cut, candidate.has_totals)
+    if wide:
+        return _scan(c, weighing, c.scratch.wide_left, bins, width, candidate)
+    return _scan(c, weighing, c.scratch.left, bins, width, candidate)
+
+
+@cpu_step
+def _try_feature(c: Context, node: Node, weighing: Weighing, candidate: Candidate, bins: Bins, split: Split) -> Split:
+    one_cut = bins.count <= 2  # such bins never zoom
+    while True:
+        best, crowded = _try_bins(c, weighing, candidate, bins, one_cut)
+        split = _keep_better(split, best, bins, candidate.feature, priority(node.key, candidate.feature))
+        if not crowded:
+            return split
+        bins = zoom(bins, crowded, weighing.n_rows)
+        if bins.low >= bins.high:
+            return split
 
 
 @cpu_step
@@ -110,18 +130,7 @@ def search_histograms(c: Context, node: Node, weighing: Weighing) -> tuple[Split
             if not varies(low, high, has_missing):
                 note_constant(c, node, feature)
                 continue
+            bins = first_bins(c.limits, c.source.levels, c.source.level_starts[feature], node, feature, low, high)
+            split = _try_feature(c, node, weighing, Candidate(feature, codes, has_missing, n_found > 0), bins, split)
             n_found += 1
-            start, crowded = c.source.level_starts[feature], 1
-            bins = first_bins(c.limits, c.source.levels, start, node, feature, low, high)
-            one_cut = bins.count <= 2  # such bins never zoom
-            while crowded:
-                width, wide = count_bins(c, weighing, codes, bins, one_cut, n_found > 1)
-                if wide:
-                    best, crowded = _scan(c, weighing, s.wide_left, bins, width, has_missing, feature)
-                else:
-                    best, crowded = _scan(c, weighing, s.left, bins, width, has_missing, feature)
-                split = _keep_better(split, best, bins, feature, priority(node.key, feature))
-                if crowded:
-                    bins = zoom(bins, crowded, n_rows)
-                    crowded = i64(bins.low < bins.high)
             kept = where(split.feature == feature, slot, kept)

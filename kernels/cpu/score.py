@@ -7,7 +7,7 @@ import numpy as np
 from ..compiler import cpu_step
 from ..rules.gain import NO_GAIN, Sides, Sums, scoring, sides
 from ..rules.layout import MISSING, SQUARES, Limits, Number
-from ..rules.nodes import cut_beats
+from ..rules.nodes import MISSING_LEFT, cut_beats
 from ..rules.primitives import LANES, f32, has_dtype, i32, where
 from .context import Context
 from .simd import at, load, spread, store
@@ -27,7 +27,6 @@ class Cuts(NamedTuple):
     totals: Any  # (n_sums,)
     names: Any  # int32 (count,): a bin or a code for each cut
     lowest: Any  # cuts with lower names are skipped
-    side: Any  # MISSING_LEFT or 0
     direction: Any
 
 
@@ -65,17 +64,14 @@ def _score_all(c: Context, limits: Limits, sums: Sums, cuts: Cuts) -> Number:
 
 
 @cpu_step
-def score_cuts(c: Context, sums: Sums, cuts: Cuts, best: Best) -> Best:
+def score_cuts(c: Context, sums: Sums, cuts: Cuts, missing_left: Number, best: Best) -> Best:
     """The best gain comes first, and its cut afterwards: together, each step would wait for the one before."""
     limits, labels = c.limits, has_dtype(c.targets, np.int32)
-    if (
-        limits.criterion == SQUARES
-        and limits.min_leaf == 1
-        and not limits.monotonic
-        and (labels or sums.n_channels == 1)
-    ):
-        usual = Limits(SQUARES, 0, 0, 0, 0, 1, False, False, False)  # as constants, for a loop without branches
-        gain = _score_all(c, usual, Sums(sums.n_channels if labels else 1, 0, sums.zeros, sums.judge), cuts)
+    if limits.criterion == SQUARES and not limits.monotonic and (labels or sums.n_channels == 1):
+        usual = Limits(SQUARES, 0, 0, 0, 0, limits.min_leaf, False, False, False)  # constants make a plainer loop
+        gain = _score_all(
+            c, usual, Sums(sums.n_channels if labels else 1, sums.rows_place, sums.zeros, sums.judge), cuts
+        )
     else:
         gain = _score_all(c, limits, sums, cuts)
     cut, middle = spread(i32(MISSING)), best.middle
@@ -83,5 +79,6 @@ def score_cuts(c: Context, sums: Sums, cuts: Cuts, best: Best) -> Best:
         cut = min(cut, where(load(c.scratch.gains, i) == gain, load(cuts.names, i), MISSING))
     for i in range(0, cuts.count * limits.monotonic, LANES):
         middle = where(load(cuts.names, i) == cut, load(c.scratch.middles, i), middle)
-    better = cut_beats(gain, cut + cuts.side, best.gain, best.cut)
-    return Best(max(gain, best.gain), where(better, cut + cuts.side, best.cut), where(better, middle, best.middle))
+    cut += missing_left * MISSING_LEFT
+    better = cut_beats(gain, cut, best.gain, best.cut)
+    return Best(max(gain, best.gain), where(better, cut, best.cut), where(better, middle, best.middle))

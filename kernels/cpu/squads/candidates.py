@@ -7,8 +7,9 @@ from ...rules.layout import MISSING, Number
 from ...rules.nodes import wants_candidate
 from ...rules.primitives import LANES, i32, i64, where
 from ...rules.random import feature_walk
-from ..context import PAIR_STEP, Context
+from ..context import Context
 from ..lanes import flat, shelve
+from ..scratch import PAIR_STEP
 from ..simd import at, load, set_bits, spread
 from .weigh import Squad
 

@@ -6,10 +6,11 @@ CPUs move nothing smaller between lanes.
 
 from ...compiler import cpu_step
 from ...rules.layout import MISSING, Number
-from ...rules.primitives import LANES, i32, i64, where
-from ..context import PAIR_STEP, SHORT_ROW, Context
+from ...rules.primitives import LANES, i32, i64, in_any_lane, where
+from ..context import Context
 from ..lanes import HALF, flat, permute, shelve, transpose
-from ..simd import at, halves, lane_numbers, load, set_bits
+from ..scratch import PAIR_STEP, SHORT_ROW
+from ..simd import at, halves, lane_numbers, load
 from .weigh import Squad
 
 
@@ -47,7 +48,7 @@ def _fetch_picked(c: Context, height: Number, first: Number) -> None:
 def _rank_categories(c: Context, squad: Squad, features: Number) -> None:
     """A tree reads a category as its levels' ranks."""
     starts = c.source.category_starts[features]
-    if set_bits(starts >= 0):
+    if in_any_lane(starts >= 0):
         firsts = i64(squad.nodes.tree) * c.source.n_ranks + i64(starts)
         for i in range(squad.height):
             codes = c.tiles.codes[i]
@@ -62,18 +63,20 @@ def _choose(low_bit: Number, high_bit: Number, four: Number) -> Number:
 
 @cpu_step
 def fetch_codes(c: Context, squad: Squad, features: Number, turn: Number) -> None:
-    """`features` are the lanes' candidates number `turn`. Rows of up to LANES features were fetched beforehand."""
-    t, shift, short = c.tiles, (features & 1) << 4, c.source.n_features <= LANES
-    if short and not c.source.takes_all:
+    """`features` are the lanes' candidates number `turn`. To pick among at most LANES, all were fetched."""
+    t, shift = c.tiles, (features & 1) << 4
+    if c.source.n_features <= LANES and not c.source.takes_all:
         first, second, third = (features & 2) > 0, (features & 4) > 0, (features & 8) > 0
         for i in range(squad.height):
             lower, upper = at(t.pairs, i * PAIR_STEP), at(t.pairs, i * PAIR_STEP + 4)
             t.codes[i] = (where(third, _choose(first, second, upper), _choose(first, second, lower)) >> shift) & MISSING
     else:
-        slot = (turn >> c.source.takes_all) & (HALF - 1)
-        if not c.source.takes_all and slot == 0:
+        if c.source.takes_all and turn % LANES == 0:
+            fetch_in_order(c, squad.height, i64(turn))
+        elif not c.source.takes_all and turn % HALF == 0:
             _fetch_picked(c, squad.height, turn)
+        pairs = at(t.pairs, (turn >> c.source.takes_all) % HALF)
         for i in range(squad.height):
-            t.codes[i] = (t.pairs[i * PAIR_STEP + slot] >> shift) & MISSING
+            t.codes[i] = (pairs[i * PAIR_STEP] >> shift) & MISSING
     if c.source.n_ranks > 0:
         _rank_categories(c, squad, features)

@@ -5,7 +5,8 @@ from ...rules.bins import TINY_ROWS
 from ...rules.layout import Number
 from ...rules.nodes import Node, store_node
 from ...rules.primitives import LANES, f32, i32, i64, reinterpret, where
-from ..context import QUEUE_JOBS, Context
+from ..context import Context
+from ..scratch import QUEUE_JOBS
 from ..simd import lane_numbers, load, set_bits, spread, trailing_zeros
 
 

@@ -17,7 +17,7 @@ from ...rules.nodes import (
     store_node,
     widen_parting,
 )
-from ...rules.primitives import i32, where
+from ...rules.primitives import i32, i64, where
 from ..context import Context
 from ..lanes import from_shelf, shelve
 from ..simd import at, lane_numbers, largest, set_bits, spread, trailing_zeros
@@ -93,7 +93,7 @@ def split_squad(c: Context, slots: Slots, queue: Number, children: Array) -> Non
     t = c.tiles
     places, n_jobs = dequeue(c, queue)
     nodes = load_node(c.scratch.waiting, places)
-    squad = Squad(nodes, nodes.end - nodes.start, int(largest(nodes.end - nodes.start)))
+    squad = Squad(nodes, nodes.end - nodes.start, i64(largest(nodes.end - nodes.start)))
     weighing = weigh_squad(c, squad)
     split = search_squad(c, squad, weighing)
     decrease = impurity_decrease(c.limits.criterion, split.gain, weighing.scale, t.totals[0])

@@ -16,7 +16,7 @@ from .weigh import Weighing
 
 @cpu_step
 def sum_by_comparing(c: Context, weighing: Weighing, height: Number, keys: Any, cuts: Any, n_cuts: Number) -> None:
-    """Compare each row with each cut, for two sums and three cuts at a time. Spare cuts are overwritten later."""
+    """Compare each row with each cut, for two sums and three cuts at a time."""
     for place in range(0, 2 * weighing.n_cells, 2):
         amounts, left = at(c.tiles.amounts, place * height), at(c.tiles.left, place * n_cuts)
         for first in range(0, n_cuts, 3):

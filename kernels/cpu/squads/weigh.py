@@ -8,10 +8,10 @@ from ...compiler import by_targets, cpu_step
 from ...rules.gain import Scale, Sums, in_node_units, node_judge, node_scale, target_units, weight_units
 from ...rules.layout import Number
 from ...rules.nodes import Node
-from ...rules.primitives import f32, has_dtype, i32, i64, where
+from ...rules.primitives import f32, has_dtype, i32, i64, in_any_lane, where
 from ..context import Context
 from ..lanes import HALF, shelve, transpose
-from ..simd import at, set_bits, spread
+from ..simd import at, spread
 
 _NO_CLASS = 2**31 - 1
 
@@ -76,7 +76,7 @@ def _weigh_labels(c: Context, squad: Squad, heaviest: Number) -> tuple[Scale, Nu
     label, highest = _fill(t.targets, c.targets, squad)
     scale, mixed = node_scale(c.limits, heaviest, spread(f32(1))), label < highest
     t.totals[0] = _units(c, squad, scale)
-    while set_bits(label < _NO_CLASS):
+    while in_any_lane(label < _NO_CLASS):
         following, total = spread(i32(_NO_CLASS)), spread(i32(0))
         for i in range(squad.height):
             labels = t.targets[i]
