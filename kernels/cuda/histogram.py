@@ -9,10 +9,10 @@ from ..compiler import Compiled
 from ..rules.bins import FIRST_BIN, Bins, bin_of
 from ..rules.gain import Scale, weight_units
 from ..rules.layout import Array, Number, Work
-from ..rules.primitives import has_dtype, i32
+from ..rules.primitives import has_dtype, i32, u32
 from .compiler import cuda_step
 from .rows import Span, four_from, fourfold
-from .warp import Crew, u32
+from .warp import Crew
 
 
 class Histogram(NamedTuple):

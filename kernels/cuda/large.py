@@ -9,14 +9,14 @@ from numba import cuda
 from ..rules.gain import Sums, node_judge
 from ..rules.layout import Array, Number, Work
 from ..rules.nodes import beats, load_node
-from ..rules.primitives import i32
+from ..rules.primitives import i32, u32
 from . import level as fields
 from .compiler import cuda_kernel, cuda_step
 from .histogram import Addends, Histogram, adding, cell_of, clear, count_sums, histogram_of
 from .level import Level, Tile, gathered_codes, gathered_of, load_best, load_bins, load_tile, scale_of
 from .rows import crew_span
 from .scan import accumulate, best_cut, best_of_lanes, closer_bins
-from .warp import WARP, ballot, count, crew_of, first_of, lane, u32, without_first
+from .warp import WARP, ballot, count, crew_of, first_of, lane, without_first
 
 _add_rows = adding(gathered_codes)
 

@@ -14,10 +14,9 @@ from ..rules.bins import Bins
 from ..rules.gain import TILE_ROWS, Scale, node_scale
 from ..rules.layout import Array, Number, Work
 from ..rules.nodes import Node, Split
-from ..rules.primitives import has_dtype, i32, i64, reinterpret
+from ..rules.primitives import has_dtype, i32, i64, reinterpret, u32
 from .compiler import cuda_step
 from .rows import Span, fourfold, span
-from .warp import u32
 
 # Columns of `state`: what the node's partition has found, how far its walk has come, and its window.
 STATE_FIELDS = 9

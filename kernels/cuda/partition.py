@@ -25,13 +25,13 @@ from ..rules.nodes import (
     store_node,
     widen_parting,
 )
-from ..rules.primitives import i32
+from ..rules.primitives import i32, u32
 from . import level as fields
 from .compiler import cuda_kernel, cuda_step
 from .level import HAS_MISSING, HIGH, LOW, N_LEFT, N_RIGHT, Level, Tile, load_tile, scale_of, thread_rows
 from .rows import codes_at, column_of, copy_entries, copy_entry, four_from
 from .scan import best_of_lanes, direction_of
-from .warp import WARP, ballot, count, count_before, first_of, from_lane, lane, lanes_max, lanes_min, lanes_sum, u32
+from .warp import WARP, ballot, count, count_before, first_of, from_lane, lane, lanes_max, lanes_min, lanes_sum
 
 
 @cuda_step

@@ -9,16 +9,16 @@ from ..compiler import Compiled
 from ..rules.bins import widen_range
 from ..rules.layout import MISSING, Array, Entries, Number, Work
 from ..rules.nodes import Node
-from ..rules.primitives import i32
+from ..rules.primitives import i32, u32
 from ..rules.random import feature_walk
 from .compiler import cuda_step
-from .warp import Crew, u32
+from .warp import Crew
 
 Four = tuple[Any, Any, Any, Any]
 
 
 class Span(NamedTuple):
-    """The positions that a thread takes, as uint32."""
+    """The positions that a thread takes, as uint32: that saves registers, and tests for negative indices."""
 
     first: Any
     end: Any

@@ -4,11 +4,11 @@ from ..rules.bins import FIRST_BIN, Bins, can_zoom, crowd_weight, cut_code, zoom
 from ..rules.gain import NO_GAIN, Sides, Sums, scoring
 from ..rules.layout import Number, Work
 from ..rules.nodes import MISSING_LEFT, Node, Split
-from ..rules.primitives import f32, i32, reinterpret
+from ..rules.primitives import f32, i32, reinterpret, u32
 from ..rules.random import priority
 from .compiler import cuda_step
 from .histogram import Histogram, cell_of
-from .warp import WARP, ballot, crew_any, crew_max, crew_min, first_of, from_lane, lanes_max, lanes_min, u32
+from .warp import WARP, ballot, crew_any, crew_max, crew_min, first_of, from_lane, lanes_max, lanes_min
 
 _LOWEST, _HIGHEST = -(2**31), 2**31 - 1
 

@@ -26,7 +26,7 @@ from ..rules.nodes import (
     wants_candidate,
     widen_parting,
 )
-from ..rules.primitives import has_dtype, i32
+from ..rules.primitives import has_dtype, i32, u32
 from .compiler import cuda_kernel, cuda_step
 from .histogram import Addends, adding, clear, count_sums, histogram_of
 from .rows import code_at, codes_at, column_of, copy_entries, copy_entry, crew_span, ranging
@@ -47,7 +47,6 @@ from .warp import (
     lane,
     lanes_max,
     lanes_min,
-    u32,
 )
 from .weigh import Memory, Weighing, is_pure, lane_rows, weigh
 
@@ -79,8 +78,9 @@ def _try_histograms(
     low, high, has_missing = _code_range(work, column, crew_span(crew, node.start, node.end, feature >= 0))
     low, high, has_missing = crew_min(crew, low), crew_max(crew, high), crew_any(crew, has_missing)
     walk, works = advance(work, node, walk, crew, feature, varies(low, high, has_missing) & (feature >= 0))
-    high = high if works else low  # the others must not look for a random cut
-    bins = first_bins(work.limits, features.levels, features.starts[column.feature], node, feature, low, high)
+    bins, start = lay_bins(0, 0, 0), features.starts[column.feature]
+    if works:
+        bins = first_bins(work.limits, features.levels, start, node, feature, low, high)
     while ballot(works) != 0:
         histogram, split = histogram_of(cells, crew, bins), no_split()
         if works:

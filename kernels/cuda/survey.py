@@ -7,12 +7,12 @@ from ..rules.bins import first_bins, varies
 from ..rules.gain import TILE_ROWS, in_node_units, target_units, weight_units
 from ..rules.layout import MISSING, Array, Number, Work
 from ..rules.nodes import Node, load_node, no_split, store_node, wants_candidate
-from ..rules.primitives import i32
+from ..rules.primitives import i32, u32
 from . import level as fields
 from .compiler import cuda_kernel, cuda_step
 from .level import Gathered, Level, Tile, count_tiles, gathered_index, gathered_of, load_tile, thread_rows
 from .rows import Column, Four, codes_at, column_of, crew_span, extremes, feature_at, four_from, ranging, span
-from .warp import WARP, ballot, count, count_before, crew_of, first_of, from_lane, lane, lanes_max, lanes_min, u32
+from .warp import WARP, ballot, count, count_before, crew_of, first_of, from_lane, lane, lanes_max, lanes_min
 
 _SAMPLED_ROWS = 8
 

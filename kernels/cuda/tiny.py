@@ -9,14 +9,14 @@ from ..rules.bins import tiny_random_cut, widen_range
 from ..rules.gain import Sides, Sums, scoring
 from ..rules.layout import MISSING, Number, Work
 from ..rules.nodes import MISSING_LEFT, Node, Split, beats, cut_beats
-from ..rules.primitives import has_dtype, i32
+from ..rules.primitives import has_dtype, i32, u32
 from ..rules.random import priority
 from .compiler import cuda_step
 from .histogram import Addends, addend_at, amount_at
 from .rows import code_at, column_of
 from .scan import direction_of, narrow_sides
 from .walk import Walk, advance, offered
-from .warp import ALL, WARP, Crew, ballot, crew_any, crew_max, crew_min, from_lane, lane, u32
+from .warp import ALL, WARP, Crew, ballot, crew_any, crew_max, crew_min, from_lane, lane
 
 _NO_ROW = MISSING + 1  # the code in a lane without a row, which sorts last
 
@@ -36,14 +36,13 @@ class Pair(NamedTuple):
 @cuda_step
 def _sort(crew: Crew, key: Number) -> Number:
     """A bitonic network: the crew's first member gets the lowest key."""
-    half = crew.n_crews
-    while half < WARP:
-        distance, partner = half, i32(2 * half - crew.n_crews)
-        while distance >= crew.n_crews:
-            other = cuda.shfl_xor_sync(ALL, key, partner)
+    for stage in range(5):  # constant bounds, so that the loops unroll
+        for level in range(stage, -1, -1):
+            distance = i32(1 << level)
+            if distance < crew.n_crews:
+                break
+            other = cuda.shfl_xor_sync(ALL, key, i32(2 * distance - crew.n_crews) if level == stage else distance)
             key = max(key, other) if lane() & distance else min(key, other)
-            distance = partner = i32(distance >> 1)
-        half = i32(half << 1)
     return key
 
 

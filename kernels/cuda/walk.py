@@ -6,10 +6,10 @@ from numba import cuda
 
 from ..rules.layout import Array, Number, Work
 from ..rules.nodes import Node, wants_candidate
-from ..rules.primitives import i32
+from ..rules.primitives import i32, u32
 from .compiler import cuda_step
 from .rows import feature_at
-from .warp import Crew, ballot, count, count_before, lane, u32
+from .warp import Crew, ballot, count, count_before, lane
 
 NOTED_FEATURES = 64
 

@@ -3,17 +3,15 @@
 import operator
 from typing import Any, NamedTuple
 
-import numpy as np
 from numba import cuda
 
 from ..compiler import Compiled
 from ..rules.layout import Array, Number
-from ..rules.primitives import i32
+from ..rules.primitives import i32, u32
 from .compiler import cuda_step
 
 WARP = 32
 ALL = 0xFFFFFFFF
-u32 = np.uint32  # indices of this type save registers, and tests for negative values
 
 
 class Crew(NamedTuple):

@@ -8,11 +8,11 @@ from numba import cuda
 from ..rules.gain import Scale, Sums, in_node_units, node_judge, node_scale, target_units, weight_units
 from ..rules.layout import Array, Number, Work
 from ..rules.nodes import Node
-from ..rules.primitives import f64, has_dtype, i32
+from ..rules.primitives import f64, has_dtype, i32, u32
 from .compiler import cuda_step
 from .histogram import Addends
 from .rows import Span, extremes, span
-from .warp import WARP, ballot, count, count_before, lane, lanes_max, lanes_min, lanes_sum, u32
+from .warp import WARP, ballot, count, count_before, lane, lanes_max, lanes_min, lanes_sum
 
 
 class Memory(NamedTuple):
