@@ -8,8 +8,10 @@ from __future__ import annotations
 import collections
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
+from unittest import mock
 
 import numpy as np
 
@@ -20,27 +22,13 @@ import cudaemu
 
 cudaemu.enable()
 from gpuforest import RandomForestClassifier  # noqa: E402
+from gpuforest.devices import probe_cuda  # noqa: E402
 from gpuforest.devices.levels import Levels  # noqa: E402
 from gpuforest.kernels.cuda.small import SMALL_ROWS  # noqa: E402
+from gpuforest.training.batch import Grower  # noqa: E402
 
 _COLUMNS = ("global_loads", "sectors", "global_atomics", "shared_atomics", "warp_ops")
-_REPEATS = 5
-
-
-class HostWork(NamedTuple):
-    seconds: float  # of Python, with Numba's and cuda.core's part of each launch, but not CuPy or the driver
-    launches: int
-    cupy_calls: int
-    syncs: int
-
-    def __str__(self) -> str:
-        return f"{1e3 * self.seconds:5.2f} ms, " + "{:.0f} launches, {:.0f} CuPy calls, {:.0f} syncs".format(*self[1:])
-
-
-def _host_work() -> np.ndarray:
-    """So far, as the fields of HostWork."""
-    seconds = time.thread_time() - cudaemu.emulation.seconds
-    return np.array([seconds, len(cudaemu.launches), cudaemu.emulation.calls, cudaemu.traffic.syncs])
+_REPEATS = 21
 
 
 def _fit(problem: Problem, n_trees: int, device: str = "cuda", **params: Any) -> Any:
@@ -63,19 +51,24 @@ def count_kernels(title: str, problem: Problem, n_trees: int, **params: Any) -> 
         print(f"{kernel:18} {total['launches']:7} {registers[kernel]:9} |{rates}")
 
 
-def _time_fit(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
-    """The host's work for a level of large nodes, on average, and for all the rest of a fit."""
-    levels, advance = [], Levels._advance
+def _stages(problem: Problem, read: Callable[[], Any]) -> np.ndarray:
+    """How far `read` advances in an average level of large nodes, in the rest of a batch, and in the rest of a fit."""
 
-    def timed(*args: Any) -> Any:
-        start, result = _host_work(), advance(*args)
-        levels.append(_host_work() - start)
-        return result
+    def watched(function: Callable[..., Any], spans: list[Any]) -> Callable[..., Any]:
+        def call(*args: Any) -> Any:
+            start, result = np.array(read()), function(*args)
+            spans.append(read() - start)
+            return result
 
-    Levels._advance, start = timed, _host_work()
-    _fit(problem, 1)
-    Levels._advance = advance
-    return np.mean(levels, axis=0), _host_work() - start - np.sum(levels, axis=0)
+        return call
+
+    levels, batches, fits = [], [], []
+    with (
+        mock.patch.object(Levels, "_advance", watched(Levels._advance, levels)),
+        mock.patch.object(Grower, "grow", watched(Grower.grow, batches)),
+    ):
+        watched(_fit, fits)(problem, 1)
+    return np.array([sum(levels) / len(levels), sum(batches) - sum(levels), sum(fits) - sum(batches)])
 
 
 def _count_levels(problem: Problem, n_trees: int) -> int:
@@ -88,14 +81,28 @@ def _count_levels(problem: Problem, n_trees: int) -> int:
 
 
 def time_host() -> None:
-    """The host does the same for a level whatever its nodes, so a small fit shows what a large one would take."""
-    problem = generate(70_000, 28, 2).split()[0]  # enough rows to be sampled for levels, as a million are
-    level, rest = np.min([_time_fit(problem) for _ in range(_REPEATS)], axis=0)
+    """The host does the same for a level whatever its nodes, so a small fit shows what a large one would take.
+
+    The fit is replayed, so that kernels and CuPy calls return at once. Numba and cuda.core still pack each launch.
+    """
+    problem, seconds = generate(70_000, 28, 2).split()[0], []  # enough rows to be sampled for levels, as a million are
+    probe_cuda()  # only a first fit would
+    with cudaemu.tape.recording() as results:
+        counts = _stages(problem, lambda: (len(cudaemu.launches), len(results), cudaemu.traffic.syncs))
+    counts[:, 1] -= counts[:, 0]  # the tape holds launches too
+    for _ in range(_REPEATS):
+        with cudaemu.tape.replaying(results):
+            seconds.append(_stages(problem, time.thread_time))
+    level, batch, rest = np.c_[1e3 * np.median(seconds, axis=0), counts]
     n_levels = _count_levels(GENERATED["1M x 28, 2 classes"].make().split()[0], 100)
-    print(f"Host, least of {_REPEATS} fits of one tree to 70,000 x 28, without the time inside CuPy and the driver")
-    print(f"measured, a level:        {HostWork(*level)}")
-    print(f"measured, all else:       {HostWork(*rest)}")
-    print(f"estimated, 1M, 100 trees: {HostWork(*(rest + n_levels * level))}, in {n_levels} levels")
+    print(f"Python on the host, without CuPy and the driver: median of {_REPEATS} replayed fits of 70,000 x 28, 1 tree")
+    for name, (milliseconds, launches, calls, syncs) in {
+        "measured: a level of large nodes": level,
+        "measured: the rest of a batch": batch,
+        "measured: input, encoding and all else": rest,
+        f"estimate: 1M x 28, 100 trees, {n_levels} levels": n_levels * level + batch + rest,
+    }.items():
+        print(f"{name:40}{milliseconds:6.2f} ms{launches:5.0f} launches{calls:5.0f} CuPy calls{syncs:4.0f} syncs")
 
 
 def main() -> None:
