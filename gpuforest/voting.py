@@ -14,11 +14,11 @@ from .kernels.rules.layout import Array, Sampling
 from .kernels.rules.random import BLOCK_ROWS
 from .tables import ArrayTable, Table
 from .training.batch import put_sampling
-from .training.encoding import Coded, decode, refuse_infinity
+from .training.encoding import Coded, decoder, refuse_infinity
 from .training.placement import or_on_host, put_encoding, shrink_chunks
 from .training.plan import tree_keys
 
-_INLINE_VISITS = 50_000  # so few pairs of row and tree are done before a thread would start
+_INLINE_VISITS = {"cpu": 50_000, "cuda": 20_000}  # so few pairs of row and tree are not worth threads, or chunks
 _RESULT_CELLS = 1 << 25
 _FEWEST_ROWS = 32
 
@@ -66,11 +66,12 @@ def map_chunks(
         result = or_on_host(attempt, device, n_jobs)
         return device.put(result) if table.on_device and device.name == "cuda" else result
 
-    if table.n_rows * n_trees <= _INLINE_VISITS:
+    n_features = len(table.schema.columns)
+    if table.n_rows * n_trees <= _INLINE_VISITS[device.name] and table.n_rows * n_features <= device.chunk_cells:
         return run(next(table.chunks(table.n_rows)))
     shrink_chunks(device)
     result_cells = _RESULT_CELLS if device.name == "cpu" else 4 * device.chunk_cells
-    most = max(min(4 * device.chunk_cells // len(table.schema.columns), result_cells // width), _FEWEST_ROWS)
+    most = max(min(4 * device.chunk_cells // n_features, result_cells // width), _FEWEST_ROWS)
     n_chunks = math.ceil(table.n_rows / most / device.n_workers) * device.n_workers
     return stack(device.map(run, table.chunks(math.ceil(table.n_rows / n_chunks))), table.n_rows)
 
@@ -153,11 +154,11 @@ def out_of_bag_votes(
     means = np.empty((len(rows), forest.values.shape[1]))
 
     def vote_on(on: Device) -> None:
-        count, encoding = draw_counter(draws, on), put_encoding(coded.encoding, on)
+        count, decode = draw_counter(draws, on), decoder(put_encoding(coded.encoding, on))
 
         def vote(run: range) -> None:
             drawn = count(run.start, len(run))
-            sums = _add_votes(forest, decode(encoding, on.put(coded.codes[run.start : run.stop])), drawn, on)
+            sums = _add_votes(forest, decode(on.put(coded.codes[run.start : run.stop])), drawn, on)
             n_votes = (drawn == 0).sum(axis=0)[:, None]
             means[run.start - rows.start :][: len(run)] = to_host(sums / on.xp.where(n_votes > 0, n_votes, np.nan))
 

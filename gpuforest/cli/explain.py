@@ -10,9 +10,9 @@ from ..insight.explanation import check_index
 from ..tables import ArrayTable
 from .command import Report
 from .display import some, working
-from .flags import DeviceFlags, Model, ReaderFlags
-from .importance import Plot, Top, check_plot, write_plot
+from .flags import DeviceFlags, Model, ReaderFlags, Top
 from .models import load_model, only_classes
+from .plots import Plot, check_plot, write_plot
 
 _CHUNK_CELLS = 2**22
 

@@ -9,6 +9,7 @@ import typer
 Data = Annotated[str, typer.Argument(metavar="DATA", help="A CSV, TSV or Parquet file, a folder, or a quoted glob.")]
 Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A saved model.")]
 Target = Annotated[str, typer.Option("--target", "-t", metavar="COLUMN", help="The column to predict.")]
+Top = Annotated[int, typer.Option(min=1, help="How many features to show. --json gives all.")]
 Weight = Annotated[str | None, typer.Option(metavar="COLUMN", help="A column of row weights.")]
 
 

@@ -275,23 +275,6 @@ class BaseForest(ExportMixin, InsightMixin, MultiOutputMixin, Parameters):
         return sparse.csr_matrix((np.ones(len(nodes), np.intp), nodes, starts), shape), forest.node_starts.copy()
 
     @property
-    def feature_importances_(self) -> np.ndarray:
-        """Each feature's share of the fall in impurity, averaged over the trees."""
-
-        def shares(tree: Forest) -> np.ndarray:
-            largest = np.abs(tree.values).max(initial=0.0) if not self._classes else 1.0
-            scaled = Forest(**{**tree.arrays(), "values": tree.values / (largest or 1.0)})  # squares stay finite
-            splits = ~tree.is_leaf
-            sums = np.bincount(tree.feature[splits], scaled.decreases(self._criterion)[splits], self.n_features_in_)
-            return sums / (sums.sum() or 1.0)
-
-        def average() -> np.ndarray:
-            total = np.sum(list(CpuDevice(self.n_jobs).map(shares, self.forest_)), axis=0)
-            return total / (total.sum() or 1.0)
-
-        return self._cached("importances", average).copy()
-
-    @property
     def estimators_samples_(self) -> list[np.ndarray]:
         """The rows that each tree drew, ascending, with repeats."""
         self._check_fitted()

@@ -11,6 +11,7 @@ from ..devices import Device
 from ..devices.cpu import CpuDevice
 from ..insight import oob
 from ..insight.explanation import Explanation, check_count, check_index, explain
+from ..insight.impurity import impurity_importances
 from ..insight.shap import Explainer
 from ..insight.text import TreeText
 from ..training.fingerprint import fingerprint
@@ -24,6 +25,15 @@ _NOT_TRAINING_DATA = (
 
 
 class InsightMixin:
+    @property
+    def feature_importances_(self: Any) -> np.ndarray:
+        """Each feature's share of the fall in impurity, averaged over the trees."""
+
+        def measure() -> np.ndarray:
+            return impurity_importances(self.forest_, self._criterion, not self._classes, CpuDevice(self.n_jobs))
+
+        return self._cached("importances", measure).copy()
+
     def _explainer(self: Any) -> Explainer:
         self._check_fitted()
         forest = self._voting_forest(self.forest_, self._classes)

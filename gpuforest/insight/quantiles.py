@@ -14,7 +14,7 @@ from ..forest import Forest
 from ..kernels.cpu import quantiles as cpu
 from ..kernels.rules.layout import Array
 from ..kernels.rules.quantiles import TREE_MASS, Members
-from ..training.encoding import Coded, decode
+from ..training.encoding import Coded, decoder
 from ..training.placement import put_encoding, shrink_chunks
 from .gpu import launch
 
@@ -29,14 +29,14 @@ def _padded(values: list[np.ndarray]) -> np.ndarray:
 def _route(forest: Forest, coded: Coded, draws: voting.Draws, device: Device) -> list[list[np.ndarray]]:
     """For each tree, pieces of a (3, n_members) array: its rows, their leaves, and their weights as whole numbers."""
     shrink_chunks(device)
-    xp, sampling, encoding = device.xp, draws.sampling, put_encoding(coded.encoding, device)
+    xp, sampling, decode = device.xp, draws.sampling, decoder(put_encoding(coded.encoding, device))
     count = voting.draw_counter([draws], device)
     weights = sampling.weights if len(sampling.weights) else np.broadcast_to(1.0, sampling.n_rows)
     unit = 2.0**30 / float(weights.max())
 
     def route(run: range) -> list[np.ndarray]:
         rows = slice(run.start, run.stop)
-        leaves = voting.find_leaves(forest, decode(encoding, device.put(coded.codes[rows])), device).T
+        leaves = voting.find_leaves(forest, decode(device.put(coded.codes[rows])), device).T
         if sampling.n_draws:
             amounts = count(run.start, len(run))
         else:

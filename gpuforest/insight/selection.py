@@ -5,7 +5,6 @@ from __future__ import annotations
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
-import narwhals as nw
 import numpy as np
 from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone
 from sklearn.feature_selection import SelectorMixin
@@ -81,14 +80,7 @@ class ShadowSelector(MetaEstimatorMixin, SelectorMixin, BaseEstimator):
         kept = np.array(self.schema_.locate(opened.names, opened.shape[1], type(self).__name__))[kept]
         if len(kept) == 0:
             warn("No features were selected: none matters more than shuffled data.")
-        if nw.dependencies.is_pandas_dataframe(X):
-            return X.iloc[:, kept]
-        if hasattr(opened, "frame"):
-            return opened.frame[:, kept.tolist()].to_native()
-        array = vars(opened)["array"]
-        if fields := array.dtype.names:
-            return array[[fields[j] for j in kept]]
-        return array[:, array_module(array).asarray(kept)]
+        return opened.select(kept.tolist())
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

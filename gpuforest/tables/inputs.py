@@ -9,6 +9,7 @@ import narwhals as nw
 import numpy as np
 from scipy import sparse
 
+from ..devices import array_module
 from .columns import learn_column, naming
 from .schema import Kind, Schema, default_names, listed_features, plain_columns, unique_names
 from .sources import Source, fits_float32, pandas_source, series_source, vector_source
@@ -29,6 +30,10 @@ class Input:
     kinds: list[Kind] | None = None
 
     def source(self, position: int) -> Source:
+        raise NotImplementedError
+
+    def select(self, positions: Sequence[int]) -> Any:
+        """Some columns of X, as they are."""
         raise NotImplementedError
 
     def block_table(self, schema: Schema, positions: Sequence[int], learned: Mapping[int, Source]) -> Table | None:
@@ -60,6 +65,9 @@ class _Array(Input):
     def source(self, position: int) -> Source:
         return vector_source(self.array[:, [position]].toarray()[:, 0] if self.is_sparse else self.array[:, position])
 
+    def select(self, positions: Sequence[int]) -> Any:
+        return self.array[:, array_module(self.array).asarray(positions, np.intp)]
+
     def block_table(self, schema: Schema, positions: Sequence[int], learned: Mapping[int, Source]) -> Table | None:
         if self.kinds is None:
             return None
@@ -80,6 +88,9 @@ class _Records(Input):
     def source(self, position: int) -> Source:
         return vector_source(self.array[self.fields[position]], in_frame=True)
 
+    def select(self, positions: Sequence[int]) -> Any:
+        return self.array[[self.fields[j] for j in positions]]
+
 
 class _Pandas(Input):
     """A pandas frame. Its default labels 0, 1, ... are not names."""
@@ -96,10 +107,13 @@ class _Pandas(Input):
         self.series = self.series or [series for _, series in self.frame.items()]
         return pandas_source(self.series[position])
 
+    def select(self, positions: Sequence[int]) -> Any:
+        return self.frame.iloc[:, positions]
+
     def block_table(self, schema: Schema, positions: Sequence[int], learned: Mapping[int, Source]) -> Table | None:
         if self.kinds is None or schema.converted:
             return None
-        frame = self.frame if isinstance(positions, range) else self.frame.iloc[:, positions]
+        frame = self.frame if isinstance(positions, range) else self.select(positions)
         narrow = all(map(fits_float32, {self.dtypes[j] for j in positions}))
 
         def read(rows: slice) -> np.ndarray:
@@ -130,10 +144,13 @@ class _Frame(Input):
     def source(self, position: int) -> Source:
         return series_source(self.frame.get_column(self.labels[position]))
 
+    def select(self, positions: Sequence[int]) -> Any:
+        return self.frame[:, positions].to_native()
+
     def block_table(self, schema: Schema, positions: Sequence[int], learned: Mapping[int, Source]) -> Table | None:
         if self.kinds is None or schema.converted:
             return None
-        frame = (self.frame if isinstance(positions, range) else self.frame[:, positions]).to_native()
+        frame = self.frame.to_native() if isinstance(positions, range) else self.select(positions)
 
         def read(rows: slice) -> np.ndarray:
             return np.array([c.to_numpy() for c in frame[rows].columns]).T if self.is_arrow else frame[rows].to_numpy()

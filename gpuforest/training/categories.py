@@ -9,7 +9,7 @@ from __future__ import annotations
 import numpy as np
 
 from ..devices import array_module, sum_by
-from ..kernels.rules.layout import MISSING, Array, Entries
+from ..kernels.rules.layout import Array, Entries
 from ..kernels.rules.random import CATEGORY_SAMPLE, PROJECTION, derive
 from .plan import Plan
 
@@ -43,14 +43,13 @@ def rank_levels(
     xp, n_trees, rows = array_module(codes), len(keys), entries.rows[: len(tree)]
     draws = derive(derive(keys, CATEGORY_SAMPLE)[tree], rows.astype(np.uint64))
     picked = xp.flatnonzero(draws < np.uint64(_SHARE * 2**64))
-    tree, rows = tree[picked], rows[picked]
-    scores = _scores(plan, entries.targets[:, picked], tree, keys, ranges)
+    tree, cells = tree[picked], rows[picked].astype(np.int64) * codes.shape[1]
+    scores = _scores(plan, entries.targets.take(picked, axis=1), tree, keys, ranges)
     sums, counts = sum_by(tree, n_trees, scores), sum_by(tree, n_trees)
     overall, ranks = (sums / xp.maximum(counts, 1))[:, None], []
     for feature in np.flatnonzero(plan.n_levels).tolist():
         width = int(plan.n_levels[feature]) + 2  # the levels, the unseen one, and a place for missing values
-        levels = codes[rows, feature]
-        groups = tree * width + xp.where(levels == MISSING, width - 1, levels)
+        groups = tree * width + xp.minimum(codes.ravel()[feature:].take(cells), np.uint16(width - 1))
         totals = sum_by(groups, n_trees * width, scores), sum_by(groups, n_trees * width)
         sums, counts = (total.reshape(n_trees, width)[:, :-1] for total in totals)
         order = xp.argsort((sums - counts * overall) / (counts + _PRIOR_ROWS), axis=1, kind="stable")

@@ -12,7 +12,7 @@ from ..devices import Device, array_module, to_host
 from ..devices.base import Result
 from ..devices.order import copy_into, repays_kernel
 from ..kernels.cpu.sketch import write_borders
-from ..kernels.rules.layout import MISSING, SPARE_CODES, Array
+from ..kernels.rules.layout import SPARE_CODES, Array
 from ..kernels.rules.primitives import LANES
 from ..tables import Schema, Table
 
@@ -74,13 +74,15 @@ def borders_of(encoding: Encoding, dtype: np.dtype) -> Array:
     return borders
 
 
-def decode(encoding: Encoding, codes: Array) -> Array:
-    """Values that every tree routes as it would the raw ones."""
-    xp = array_module(codes)
-    if len(encoding.levels) == 0:
-        return xp.full(codes.shape, np.nan)
-    missing = (codes == MISSING) | (encoding.starts[1:] == encoding.starts[:-1])  # values of zero weight only
-    return xp.where(missing, np.nan, encoding.levels[xp.where(missing, 0, encoding.starts[:-1] + codes)])
+def decoder(encoding: Encoding) -> Callable[[Array], Array]:
+    """A function from codes to values that every tree routes as it would the raw ones."""
+    xp, starts = array_module(encoding.levels), encoding.starts
+    values, counts = xp.concatenate([encoding.levels, xp.full(1, np.nan)]), xp.diff(starts).astype(np.uint16)
+    with np.errstate(over="ignore"):
+        if xp is np and np.array_equal(narrow := values.astype(np.float32), values, equal_nan=True):
+            values = narrow  # votes wait for memory
+    # A column whose values all have zero weight has codes but no levels.
+    return lambda codes: values.take(xp.where(codes < counts, starts[:-1] + codes, len(values) - 1))
 
 
 def map_numbered(function: Callable[[slice, Array], Result], table: Table, device: Device) -> list[Result]:

@@ -94,6 +94,7 @@ def _pass_busy_nodes(s: Scratch, keys: Any, n_rows: Number, n_voting: Number) ->
                 store(places, row, where(some == place, where(goes_left, place + 2, right), some))
                 n_left += count_set((some == place) & goes_left)
                 prefetch(ahead, row)
+                prefetch(ahead, row + LANES // 2)  # wide keys take two cache lines
             busy[height], busy[height + 1] = right, n_here - n_left
             height += 2 * (n_here > n_left)
             busy[height], busy[height + 1] = place + 2, n_left
