@@ -8,7 +8,7 @@ from ..rules.nodes import Node, wants_candidate
 from ..rules.primitives import LANES, i64, where
 from ..rules.random import feature_walk
 from .context import Context
-from .lanes import shelve, transpose
+from .lanes import HALF, shelve, transpose
 from .scratch import CACHED_CODES, SHORT_ROW
 from .simd import at, lane_numbers, load, prefetch, store
 
@@ -84,16 +84,17 @@ def _gather_short_rows(c: Context, rows: Any, n_rows: Number, n_picked: Number) 
     s, pairs, n_features, runs = c.scratch, c.tiles.pairs, c.source.n_features, 0
     for slot in range(n_picked):
         runs |= 1 << (s.picked[slot] >> 4)
-    far = c.source.n_table_rows * n_features > 2 * CACHED_CODES and 8 * n_rows * n_features > CACHED_CODES
+    far = c.source.n_table_rows * n_features > CACHED_CODES // 2 and n_rows > 2048
     for i in range(0, n_rows, LANES):
         if far and i + 5 * LANES <= n_rows:  # neither the table nor the node is likely in cache
             for k in range(i + 4 * LANES, i + 5 * LANES):
                 prefetch(c.source.by_row, rows[k] * n_features)
-                prefetch(c.source.by_row, rows[k] * n_features + n_features - 1)
+                if n_features > HALF:
+                    prefetch(c.source.by_row, rows[k] * n_features + n_features - 1)
         offsets = shelve(i64(where(lane_numbers() < n_rows - i, load(rows, i), rows[0])) * n_features)
         for first in range(0, n_features, LANES):
             if runs >> (first >> 4) & 1:
-                transpose(at(c.source.by_row, first), offsets, at(pairs, first >> 1), 1)
+                transpose(at(c.source.by_row, first), offsets, at(pairs, first >> 1), (n_features - first + 1) >> 1)
         for slot in range(n_picked):
             feature = s.picked[slot]
             store(s.gathered, slot * gather_stride(n_rows) + i, pairs[feature >> 1] >> ((feature & 1) << 4))

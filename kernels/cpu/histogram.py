@@ -14,9 +14,32 @@ from ..rules.random import priority
 from .candidates import gather, gather_stride, note_constant, pick_features, start_walk
 from .cells import count_bins
 from .context import Context
+from .lanes import from_shelf, shelve
 from .score import Best, Cuts, no_best, score_cuts
-from .simd import at, count_set, lane, lane_numbers, largest, load, set_bits, smallest, spread, store, trailing_zeros
+from .simd import (
+    at,
+    count_bits,
+    count_set,
+    lane,
+    lane_numbers,
+    largest,
+    load,
+    set_bits,
+    smallest,
+    spread,
+    store,
+    trailing_zeros,
+)
 from .weigh import Weighing
+
+
+class Spans(NamedTuple):
+    """Of the picked features, one in each lane."""
+
+    features: Any
+    low: Any
+    high: Any
+    has_missing: Any
 
 
 class Candidate(NamedTuple):
@@ -111,9 +134,25 @@ def _try_feature(c: Context, node: Node, weighing: Weighing, candidate: Candidat
 
 
 @cpu_step
+def _survey(c: Context, node: Node, n_picked: Number, n_found: Number, spans: Spans) -> Number:
+    """Note the codes of the picked features that are candidates. Returns their slots, as bits."""
+    s, n_rows, slots = c.scratch, i64(node.end - node.start), 0
+    for slot in range(n_picked):
+        if not wants_candidate(c.limits, n_found + count_bits(slots), s.positions[slot]):
+            break
+        low, high, has_missing = _code_range(at(s.gathered, slot * gather_stride(n_rows)), n_rows)
+        if varies(low, high, has_missing):
+            spans.low[slot], spans.high[slot], spans.has_missing[slot] = low, high, has_missing
+            spans.features[slot], slots = s.picked[slot], slots | 1 << slot
+        else:
+            note_constant(c, node, s.picked[slot])
+    return slots
+
+
+@cpu_step
 def search_histograms(c: Context, node: Node, weighing: Weighing) -> tuple[Split, Number]:
     """The best split, and the slot of `gathered` that still holds its feature's codes, or -1."""
-    s, n_rows, stride = c.scratch, weighing.n_rows, gather_stride(weighing.n_rows)
+    stride, zeros = gather_stride(weighing.n_rows), spread(i32(0))
     room = LANES if LANES * stride <= c.gather_room else c.gather_room // stride
     split, walk, n_found, kept = no_split(), start_walk(c, node), 0, -1
     while True:
@@ -121,16 +160,15 @@ def search_histograms(c: Context, node: Node, weighing: Weighing) -> tuple[Split
         if n_picked == 0:
             return split, kept
         gather(c, node, n_picked)
-        kept = -1
-        for slot in range(n_picked):
-            if not wants_candidate(c.limits, n_found, s.positions[slot]):
-                return split, kept
-            feature, codes = s.picked[slot], at(s.gathered, slot * stride)
-            low, high, has_missing = _code_range(codes, n_rows)
-            if not varies(low, high, has_missing):
-                note_constant(c, node, feature)
-                continue
-            bins = first_bins(c.limits, c.source.levels, c.source.level_starts[feature], node, feature, low, high)
-            split = _try_feature(c, node, weighing, Candidate(feature, codes, has_missing, n_found > 0), bins, split)
-            n_found += 1
-            kept = where(split.feature == feature, slot, kept)
+        spans, kept = shelve(Spans(zeros, zeros, zeros, zeros)), -1
+        slots = _survey(c, node, n_picked, n_found, spans)
+        features, lows, highs = load(spans.features, 0), load(spans.low, 0), load(spans.high, 0)
+        starts = c.source.level_starts[features] if c.limits.random_cuts else spread(0)
+        bins = shelve(first_bins(c.limits, c.source.levels, starts, node, features, lows, highs))
+        while slots:
+            slot = trailing_zeros(slots)
+            codes = at(c.scratch.gathered, slot * stride)
+            candidate = Candidate(spans.features[slot], codes, spans.has_missing[slot] > 0, n_found > 0)
+            split = _try_feature(c, node, weighing, candidate, from_shelf(bins, slot), split)
+            kept = where(split.feature == candidate.feature, slot, kept)
+            slots, n_found = slots & (slots - 1), n_found + 1

@@ -11,6 +11,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, type_callable
 
+from ..compiler import cpu_step
 from ..rules.primitives import LANES, Vector, convert
 
 HALF = LANES // 2
@@ -73,7 +74,7 @@ def permute(typing: Any, vector: Any, indices: Any) -> Any:
 
 
 def _shuffle(builder: Any, first: Any, second: Any, order: list[int]) -> Any:
-    return builder.shuffle_vector(first, second, ir.VectorType(_I32, LANES)(order))
+    return builder.shuffle_vector(first, second, ir.VectorType(_I32, len(order))(order))
 
 
 def _interleave(builder: Any, first: Any, second: Any, size: int) -> list[Any]:
@@ -83,26 +84,47 @@ def _interleave(builder: Any, first: Any, second: Any, size: int) -> list[Any]:
     return [_shuffle(builder, first, second, [i + shift for i in order]) for shift in (0, group // 2)]
 
 
-@intrinsic
-def transpose(typing: Any, source: Any, starts: Any, target: Any, step: Any) -> Any:
-    """target[k * step] gets, in lane i, element k of those that follow source[starts[i]], for each k below HALF.
+def _join(builder: Any, parts: list[Any]) -> Any:
+    if len(parts) == 1:
+        return parts[0]
+    first, second = _join(builder, parts[: len(parts) // 2]), _join(builder, parts[len(parts) // 2 :])
+    return _shuffle(builder, first, second, list(range(2 * first.type.count)))
+
+
+def _transposition(count: int) -> Any:
+    def transposed(typing: Any, source: Any, starts: Any, target: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+            run = ir.VectorType(context.get_data_type(target.dtype.dtype), count).as_pointer()
+            firsts = [builder.load(builder.gep(args[1], [_I32(i)])) for i in range(LANES)]
+            runs = [builder.load(builder.bitcast(builder.gep(args[0], [first]), run), align=1) for first in firsts]
+            rows = [_join(builder, runs[i::count]) for i in range(count)]
+            for size in (1, 2):
+                firsts = [i for i in range(count) if not i & size]
+                rows = [row for i in firsts for row in _interleave(builder, rows[i], rows[i + size], size)]
+            if count == HALF:
+                pairs = [_interleave(builder, rows[i], rows[i + 4], 4) for i in range(4)]
+                rows = [pair[side] for side in (0, 1) for pair in pairs]
+            for k, column in enumerate(rows):
+                builder.store(column, builder.gep(args[2], [_I32(k)]))
+
+        return types.void(source, starts, target), emit
+
+    return intrinsic(transposed)
+
+
+_transpose_four, _transpose_eight = _transposition(4), _transposition(HALF)
+
+
+@cpu_step
+def transpose(source: Any, starts: Any, target: Any, count: Any) -> None:
+    """target[k] gets, in lane i, element k of those from source[starts[i]] on, for each k below `count` and HALF.
 
     `target` points to vectors. Their element type decides how the source's bytes are read.
     """
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        run = ir.VectorType(context.get_data_type(target.dtype.dtype), HALF).as_pointer()
-        firsts = [builder.load(builder.gep(args[1], [_I32(i)])) for i in range(LANES)]
-        runs = [builder.load(builder.bitcast(builder.gep(args[0], [first]), run), align=1) for first in firsts]
-        rows = [_shuffle(builder, runs[i], runs[HALF + i], list(range(LANES))) for i in range(HALF)]
-        rows = [row for i in (0, 2, 4, 6) for row in _interleave(builder, rows[i], rows[i + 1], 1)]
-        rows = [row for i in (0, 1, 4, 5) for row in _interleave(builder, rows[i], rows[i + 2], 2)]
-        distance = context.cast(builder, args[3], step, types.intp)
-        for i in range(4):
-            for k, column in zip((i, i + 4), _interleave(builder, rows[i], rows[i + 4], 4), strict=True):
-                builder.store(column, builder.gep(args[2], [builder.mul(distance, distance.type(k))]))
-
-    return types.void(source, starts, target, step), emit
+    if count <= 4:
+        _transpose_four(source, starts, target)
+    else:
+        _transpose_eight(source, starts, target)
 
 
 @intrinsic

@@ -45,7 +45,8 @@ def first_bins(
 ) -> Bins:
     """The bins for a feature whose codes in a node span `low` to `high`, and whose levels begin at `start`."""
     if limits.random_cuts:
-        return Bins(i32(low), random_cut(levels, start, low, high, node.key, feature), i32(1), i32(0))
+        zero = i32(low & 0)  # with lanes, if the codes have them
+        return Bins(i32(low), random_cut(levels, start, low, high, node.key, feature), i32(zero + 1), zero)
     return lay_bins(low, high, node.end - node.start)
 
 

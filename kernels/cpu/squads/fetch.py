@@ -17,8 +17,9 @@ from .weigh import Squad
 @cpu_step
 def fetch_in_order(c: Context, height: Number, first: Number) -> None:
     """The LANES features from `first` on."""
+    codes, n_pairs = at(c.source.by_row, first), (c.source.n_features - first + 1) >> 1
     for i in range(height):
-        transpose(at(c.source.by_row, first), flat(at(c.tiles.offsets, i)), at(c.tiles.pairs, i * PAIR_STEP), 1)
+        transpose(codes, flat(at(c.tiles.offsets, i)), at(c.tiles.pairs, i * PAIR_STEP), n_pairs)
 
 
 @cpu_step
@@ -41,7 +42,7 @@ def _fetch_picked(c: Context, height: Number, first: Number) -> None:
                 for slot in range(HALF):
                     flat(pairs)[slot * LANES + k] = halves(row, picked[k * distance + slot] & -2)[0]
             continue
-        transpose(flat(runs), starts, pairs, 1)
+        transpose(flat(runs), starts, pairs, i64(distance - first))
 
 
 @cpu_step

@@ -10,8 +10,8 @@ from ...rules.bins import (
     can_zoom,
     crowd_weight,
     cut_code,
+    first_bins,
     lay_bins,
-    random_cut,
     tiny_random_cut,
     zoom,
 )
@@ -32,14 +32,11 @@ from .weigh import Squad, Weighing
 
 @cpu_step
 def _first_bins(c: Context, squad: Squad, candidate: Candidate) -> Bins:
-    features, low, high, keys = candidate.features, candidate.low, candidate.high, squad.nodes.key
-    if not c.limits.random_cuts:
-        return lay_bins(low, high, squad.n_rows)
-    if squad.height <= TINY_ROWS:
-        cut = tiny_random_cut(low, high, keys, features)
-    else:
-        cut = random_cut(c.source.levels, c.source.level_starts[features], low, high, keys, features)
-    return Bins(low, cut, spread(i32(1)), spread(i32(0)))
+    features, low, high = candidate.features, candidate.low, candidate.high
+    if c.limits.random_cuts and squad.height <= TINY_ROWS:
+        return Bins(low, tiny_random_cut(low, high, squad.nodes.key, features), spread(i32(1)), spread(i32(0)))
+    starts = c.source.level_starts[features] if c.limits.random_cuts else spread(0)
+    return first_bins(c.limits, c.source.levels, starts, squad.nodes, features, low, high)
 
 
 @cpu_step

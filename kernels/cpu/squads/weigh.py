@@ -35,7 +35,7 @@ class Weighing(NamedTuple):
 def _fill(tile: Any, values: Any, squad: Squad) -> tuple[Number, Number]:
     """Copy one array of the entries. Returns each lane's least and greatest."""
     for i in range(0, squad.height, HALF):
-        transpose(values, shelve(squad.nodes.start + min(squad.n_rows, i)), at(tile, i), 1)
+        transpose(values, shelve(squad.nodes.start + min(squad.n_rows, i)), at(tile, i), squad.height - i)
     low = high = first = tile[0]
     for i in range(1, squad.height):
         value = tile[i] = where(squad.n_rows > i, tile[i], first)
