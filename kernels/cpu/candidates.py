@@ -1,4 +1,4 @@
-"""Walk a node's features in its random order, and fetch their codes."""
+"""Walk a large node's features in its random order, and fetch their codes."""
 
 from typing import Any, NamedTuple
 

@@ -150,7 +150,10 @@ def _restore_lowest(c: Context, left: Any, n_sums: Number, width: Number) -> Non
 def count_bins(
     c: Context, weighing: Weighing, codes: Any, bins: Bins, one_cut: Number, has_totals: Number
 ) -> tuple[Number, Number]:
-    """Returns the width of the sums, and whether they are in `wide_left` rather than `left`."""
+    """Returns the width of the sums, and whether they are in `wide_left` rather than `left`.
+
+    If most rows at the node's ends have the lowest code, only the other rows are counted.
+    """
     n_rows, labels = weighing.n_rows, has_dtype(c.targets, np.int32)
     shape, wide = _shape_for(weighing, bins), n_rows * weighing.largest_addend >= 2**31
     n_lowest = count_set(load(codes, 0) == bins.low) + count_set(load(codes, n_rows - LANES) == bins.low)

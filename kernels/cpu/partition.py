@@ -1,4 +1,4 @@
-"""Move a node's rows to their sides, keeping their order.
+"""Move a large node's rows to their sides, keeping their order.
 
 before   | a B c D E f |        capitals go right
 after    | a c f B D E |        the left ones move in place; the right ones wait in spare memory

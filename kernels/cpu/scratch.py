@@ -16,7 +16,7 @@ from ..rules.primitives import LANES
 from .arena import Codes, Floats, Int32s, Int64s, Targets, lay_out
 from .lanes import HALF
 
-SQUAD_BINS = 64  # as `lay_bins` has it for the largest nodes of squads
+SQUAD_ROWS, SQUAD_BINS = 256, 64  # the most rows of a node in a squad, and the bins that `lay_bins` gives it
 PAIR_STEP = HALF + 1  # odd, so that one feature's vectors spread over the cache's sets
 QUEUE_JOBS = 3 * LANES  # less than a squad, and the children of one
 GATHER_CODES = 1 << 20  # room for several features' codes, so that one visit to a row serves them all
@@ -45,8 +45,8 @@ class Scratch(NamedTuple):
     places: Int32s  # (n_classes,): which sum each class of the node has; zero between nodes
     row_cells: Int32s  # (stride,): the cell of each row's class
     indices: Int32s  # the bin of each of TILE_ROWS rows
-    chosen_indices: Int32s
-    chosen: Int64s  # the addends of those that are counted
+    chosen_indices: Int32s  # those of the rows that are counted, if not all are
+    chosen: Int64s  # their addends
     sides: Codes  # a bit for each row that goes left
     cells: Int64s  # (n_cells, n_bins), zero between features
     left: Int32s  # (n_sums, n_bins): sums on the left of each cut
@@ -98,8 +98,8 @@ def _squad_rows(work: Work) -> int:
     if limits.n_channels > 2 * LANES:
         return TINY_ROWS
     if work.codes.size <= CACHED_CODES or n_features <= LANES or limits.random_cuts:
-        return 256
-    return TINY_ROWS if limits.max_features < n_features > SHORT_ROW else 128
+        return SQUAD_ROWS
+    return TINY_ROWS if limits.max_features < n_features > SHORT_ROW else SQUAD_ROWS // 2
 
 
 def _count_passes(work: Work) -> int:

@@ -1,4 +1,4 @@
-"""The first step at a node: round its rows' weights and targets to the integers that histograms add."""
+"""The first step at a large node: round its rows' weights and targets to the integers that histograms add."""
 
 from typing import Any, NamedTuple
 
