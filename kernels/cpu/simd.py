@@ -81,7 +81,7 @@ _define(min, lambda builder, dtype, a, b: builder.select(_compare(builder, dtype
 _define(max, lambda builder, dtype, a, b: builder.select(_compare(builder, dtype, ">", a, b), a, b))
 
 
-def _call(builder: Any, name: str, result: Any, *args: Any) -> Any:
+def call_llvm(builder: Any, name: str, result: Any, *args: Any) -> Any:
     """Call an LLVM intrinsic that is overloaded on its first operand."""
     kind = args[0].type
     suffix = f"v{kind.count}{kind.element.intrinsic_name}" if isinstance(kind, ir.VectorType) else kind.intrinsic_name
@@ -89,7 +89,7 @@ def _call(builder: Any, name: str, result: Any, *args: Any) -> Any:
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}.{suffix}"), args)
 
 
-def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+def address_of(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     """The address of element args[1] of the array or pointer args[0]."""
     base, kind = args[0], signature.args[0]
     if isinstance(kind, types.Array):
@@ -100,7 +100,7 @@ def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
 @intrinsic
 def at(typing: Any, data: Any, index: Any) -> Any:
     """A pointer to an element, counted in memory order."""
-    return types.CPointer(data.dtype)(data, index), _address
+    return types.CPointer(data.dtype)(data, index), address_of
 
 
 @intrinsic
@@ -112,14 +112,14 @@ def recast(typing: Any, data: Any, like: Any) -> Any:
 @intrinsic
 def halves(typing: Any, data: Any, index: Any) -> Any:
     """Like `at`, but seeing int32: an int64 is two, the low one first."""
-    return types.CPointer(types.int32)(data, index), lambda *a: a[1].bitcast(_address(*a), _I32.as_pointer())
+    return types.CPointer(types.int32)(data, index), lambda *a: a[1].bitcast(address_of(*a), _I32.as_pointer())
 
 
 @intrinsic
 def load(typing: Any, data: Any, index: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         pointer = context.get_value_type(signature.return_type).as_pointer()
-        return builder.load(builder.bitcast(_address(context, builder, signature, args), pointer), align=1)
+        return builder.load(builder.bitcast(address_of(context, builder, signature, args), pointer), align=1)
 
     return Vector(data.dtype)(data, index), emit
 
@@ -130,7 +130,7 @@ def store(typing: Any, data: Any, index: Any, value: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         vector = convert(context, builder, args[2], value, Vector(data.dtype))
-        address = builder.bitcast(_address(context, builder, signature, args), vector.type.as_pointer())
+        address = builder.bitcast(address_of(context, builder, signature, args), vector.type.as_pointer())
         builder.store(vector, address, align=1)
 
     return types.void(data, index, value), emit
@@ -141,8 +141,8 @@ def prefetch(typing: Any, data: Any, index: Any) -> Any:
     """Start to fetch an element's cache line. Any address is safe."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        address = builder.bitcast(_address(context, builder, signature, args), cgutils.voidptr_t)
-        _call(builder, "prefetch", ir.VoidType(), address, _I32(0), _I32(3), _I32(1))
+        address = builder.bitcast(address_of(context, builder, signature, args), cgutils.voidptr_t)
+        call_llvm(builder, "prefetch", ir.VoidType(), address, _I32(0), _I32(3), _I32(1))
 
     return types.void(data, index), emit
 
@@ -168,7 +168,7 @@ def _reduction(integer: str, real: str = "") -> Any:
     def reduce(typing: Any, vector: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
             is_real = isinstance(vector.dtype, types.Float)
-            result = _call(builder, f"vector.reduce.{real if is_real else integer}", args[0].type.element, args[0])
+            result = call_llvm(builder, f"vector.reduce.{real if is_real else integer}", args[0].type.element, args[0])
             if is_real:
                 result.fastmath.add("nnan")
             return result
@@ -201,7 +201,7 @@ def lanes_of(typing: Any, bits: Any) -> Any:
 
 def _bit_count(name: str, *flags: Any) -> Any:
     def count(typing: Any, bits: Any) -> Any:
-        return bits(bits), lambda context, builder, _, args: _call(builder, name, args[0].type, args[0], *flags)
+        return bits(bits), lambda context, builder, _, args: call_llvm(builder, name, args[0].type, args[0], *flags)
 
     return intrinsic(count)
 
@@ -226,26 +226,3 @@ def running_sum(typing: Any, vector: Any) -> Any:
         return sums
 
     return vector(vector), emit
-
-
-def _lanes(builder: Any, vector: Any, first: int, count: int) -> Any:
-    return builder.shuffle_vector(vector, vector, ir.VectorType(_I32, count)(list(range(first, first + count))))
-
-
-@intrinsic
-def store_chosen(typing: Any, data: Any, index: Any, vector: Any, mask: Any) -> Any:
-    """Write the lanes in `mask` side by side. The rest of the LANES elements there may be overwritten."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        # LLVM's portable vector.compress misaligns its stores when a vector fills two registers.
-        count = 512 // vector.dtype.bitwidth if "+avx512f" in context.codegen().magic_tuple()[2] else 1
-        address = _address(context, builder, signature, args)
-        for first in range(0, LANES, count):
-            values, chosen = _lanes(builder, args[2], first, count), _lanes(builder, args[3], first, count)
-            if count > 1:
-                values = _call(builder, "x86.avx512.mask.compress", values.type, values, values, chosen)
-            builder.store(values, builder.bitcast(address, values.type.as_pointer()), align=1)
-            bits = builder.zext(builder.bitcast(chosen, ir.IntType(count)), ir.IntType(64))
-            address = builder.gep(address, [_call(builder, "ctpop", bits.type, bits)])
-
-    return types.void(data, index, vector, mask), emit

@@ -7,6 +7,7 @@ CPUs move nothing smaller between lanes.
 from ...compiler import cpu_step
 from ...rules.layout import MISSING, Number
 from ...rules.primitives import LANES, i32, i64, in_any_lane, where
+from ..compress import has_avx512
 from ..context import Context
 from ..lanes import HALF, flat, permute, shelve, transpose
 from ..scratch import PAIR_STEP, SHORT_ROW
@@ -24,22 +25,22 @@ def fetch_in_order(c: Context, height: Number, first: Number) -> None:
 
 @cpu_step
 def _fetch_picked(c: Context, height: Number, first: Number) -> None:
-    """The pairs that hold each lane's HALF candidates from `first` on. Short rows are loaded whole."""
+    """The pairs that hold each lane's HALF candidates from `first` on. Short rows are permuted whole."""
     runs, n_features, distance = c.tiles.runs, c.source.n_features, c.limits.max_features
     picked, starts = at(c.scratch.picked, first), shelve(lane_numbers() * LANES)
     for i in range(height):
         offsets, pairs = flat(at(c.tiles.offsets, i)), at(c.tiles.pairs, i * PAIR_STEP)
-        if n_features <= 2 * LANES:
+        if n_features <= 2 * LANES and has_avx512():
             for k in range(LANES):
                 runs[k] = permute(load(halves(c.source.by_row, offsets[k]), 0), load(picked, k * distance) >> 1)
-        elif n_features <= SHORT_ROW:
+        elif n_features <= SHORT_ROW and has_avx512():
             for k in range(LANES):
                 row, places = halves(c.source.by_row, offsets[k]), load(picked, k * distance) >> 1
                 runs[k] = where(places < LANES, permute(load(row, 0), places), permute(load(row, LANES), places))
         else:
             for k in range(LANES):
                 row = at(c.source.by_row, offsets[k])
-                for slot in range(HALF):
+                for slot in range(min(distance - first, HALF)):
                     flat(pairs)[slot * LANES + k] = halves(row, picked[k * distance + slot] & -2)[0]
             continue
         transpose(flat(runs), starts, pairs, i64(distance - first))

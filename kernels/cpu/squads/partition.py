@@ -4,11 +4,7 @@ from typing import Any
 
 from ...compiler import cpu_step
 from ...rules.layout import MISSING, Number
-from ...rules.nodes import (
-    Parting,
-    goes_left,
-    widen_parting,
-)
+from ...rules.nodes import Parting, goes_left, widen_parting
 from ...rules.primitives import i32, where
 from ..context import Context
 from ..simd import at, set_bits, spread

@@ -3,17 +3,7 @@
 from ...compiler import cpu_step
 from ...rules.gain import impurity_decrease
 from ...rules.layout import MISSING, Array, Number, Slots
-from ...rules.nodes import (
-    Node,
-    Parting,
-    Split,
-    bound_between,
-    child,
-    load_node,
-    may_split,
-    record_split,
-    store_node,
-)
+from ...rules.nodes import Node, Parting, Split, bound_between, child, load_node, may_split, record_split, store_node
 from ...rules.primitives import i32, i64, where
 from ..context import Context
 from ..lanes import from_shelf, shelve
