@@ -34,7 +34,7 @@ def measure(n_rows: int, n_trees: int, folder: Path) -> None:
     frame, saved, answers = with_categories(X)[1], folder / "model.gf", folder / "answers.parquet"
     model = RandomForestClassifier(n_trees, oob_score=True, random_state=0).fit(frame, y)
     fit, predict = best_time(partial(model.fit, frame, y)), best_time(partial(model.predict, frame))
-    print(f"{n_rows:,} x 28\n  in Python  fit   {fit:6.2f} s  predict {predict:6.2f} s")
+    print(f"{n_rows:,} x 28\n  in Python  fit   {fit:6.3f} s  predict {predict:6.3f} s")
     for kind in ("parquet", "csv"):
         path = folder / f"table.{kind}"
         getattr(frame.assign(target=y), f"to_{kind}")(path, index=False)
@@ -42,7 +42,7 @@ def measure(n_rows: int, n_trees: int, folder: Path) -> None:
         predict = command_time("predict", saved, path, "-o", answers)
         assert abs(load(saved).oob_score_ - model.oob_score_) < 0.05
         assert (pd.read_parquet(answers)["prediction"] == y).mean() > 0.95
-        print(f"  {kind:10} train {fit:6.2f} s  predict {predict:6.2f} s")
+        print(f"  {kind:10} train {fit:6.3f} s  predict {predict:6.3f} s")
 
 
 def main() -> None:

@@ -106,3 +106,8 @@ def test_only_the_seed_changes_a_forest():
     seeds = (3, np.random.RandomState(3), 4, None)
     runs = [RandomForestRegressor(4, random_state=seed).fit(X, y).predict(X) for seed in seeds]
     assert [np.array_equal(run, runs[0]) for run in runs] == [True, True, False, False]
+
+
+def test_few_trees_predict_a_wide_table(rng):
+    X = rng.normal(size=(40, 3000))
+    assert_array_equal(RandomForestRegressor(1, bootstrap=False).fit(X, X[:, 7]).predict(np.asfortranarray(X)), X[:, 7])

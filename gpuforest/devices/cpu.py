@@ -24,6 +24,7 @@ from .order import row_major_copy
 
 _BATCH_ENTRIES = 1 << 18  # enough work in a batch to hide its Python
 _STEPS_PER_ROW = 64  # as many nodes are packed in the time that a lone row takes through a tree
+_CELLS_PER_STEP = 8  # as many become keys in the time of a lone step
 _NO_LEAVES = np.empty((0, 0), np.int32)
 _CGROUP = Path("/sys/fs/cgroup")
 _count_cores = functools.cache(joblib.cpu_count)
@@ -148,9 +149,11 @@ def _plain(array: np.ndarray) -> np.ndarray:
 
 
 def _send_down(forest: Voters, X: Array, drawn: Array, sums: Array, leaves: Array) -> None:
-    """Packing the trees pays only for enough rows."""
-    tree_size = len(forest.nodes.link) // (len(forest.node_starts) - 1)
-    if len(X) < max(tree_size // _STEPS_PER_ROW, 16):
+    """Packing the trees pays only for enough rows, and turning the rows into keys only if trees read enough cells."""
+    n_trees = len(forest.node_starts) - 1
+    tree_size = len(forest.nodes.link) // n_trees
+    reads_few = _CELLS_PER_STEP * n_trees * tree_size.bit_length() < X.shape[1]
+    if reads_few or len(X) < max(tree_size // _STEPS_PER_ROW, 16):
         vote.send_singly(forest, _plain(X), drawn, sums, leaves)
     else:
         columns = _plain(X.T)

@@ -11,7 +11,7 @@ from scipy import sparse
 
 from ..devices import array_module
 from .columns import learn_column, naming
-from .schema import Kind, Schema, default_names, listed_features, plain_columns, unique_names
+from .schema import Kind, Schema, array_schema, default_names, listed_features, plain_columns, unique_names
 from .sources import Source, fits_float32, pandas_source, series_source, vector_source
 from .table import ArrayTable, BlockTable, ColumnTable, Table
 
@@ -226,8 +226,11 @@ def training_table(X: Any, categorical_features: Any = "from_dtype") -> Table:
     if isinstance(X, Table):
         return X
     opened = open_input(X)
-    names = opened.names or default_names(opened.shape[1])
+    plain = array_schema(opened.shape[1], opened.kinds[0]) if isinstance(opened, _Array) and opened.kinds else None
+    names = plain.names if plain else opened.names or default_names(opened.shape[1])
     listed = listed_features(categorical_features, names)
+    if plain and not listed:
+        return opened.table(plain, range(len(names)))
     columns = plain_columns(names, opened.kinds or ["number"] * len(names))
     learned = {}
     for j in sorted(listed) if opened.kinds else range(len(names)):

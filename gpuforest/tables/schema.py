@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import repeat
 from typing import Any, Literal, NamedTuple
 
@@ -91,6 +91,12 @@ def default_names(n_columns: int) -> list[str]:
 def plain_columns(names: Iterable[str], kinds: Iterable[Kind]) -> list[Column]:
     """Columns without levels. Calling `Column` for each would be a large part of a small, wide fit."""
     return list(map(tuple.__new__, repeat(Column), zip(names, kinds, repeat(()))))
+
+
+@lru_cache(maxsize=2)
+def array_schema(n_columns: int, kind: Kind) -> Schema:
+    """Of an array without categories. The fits of a search or a cross-validation share it."""
+    return Schema(tuple(plain_columns(default_names(n_columns), repeat(kind))), named=False)
 
 
 def unique_names(labels: Iterable[Any]) -> list[str]:
