@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import llvmlite.binding
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -127,15 +128,19 @@ def test_threads_batches_and_chunks_do_not_matter(monkeypatch, n_jobs, batch, ce
     assert_array_equal(model.predict(X), expected.predict(X))
 
 
-def test_the_processor_s_vector_instructions_do_not_matter(tmp_path):
+@pytest.mark.parametrize("features", ["", "+avx,+avx2"])
+def test_the_processor_s_vector_instructions_do_not_matter(tmp_path, features):
+    if features and not llvmlite.binding.get_host_cpu_features().get("avx2"):
+        pytest.skip("needs a processor with AVX2")
     X, y = awkward_table(6000)
+    X = np.c_[X, X[::-1]]  # wide enough for each lane to pick its own features
     model = RandomForestRegressor(3, max_features=4, random_state=0).fit(X, y)
     (tmp_path / "in").write_bytes(pickle.dumps((clone(model), X, y)))
     script = (
         "import pickle, sys; model, X, y = pickle.load(open(sys.argv[1], 'rb'));"
         "pickle.dump(model.set_params(device='cpu').fit(X, y), open(sys.argv[1], 'wb'))"
     )
-    env = {**os.environ, "NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}
+    env = {**os.environ, "NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": features}
     subprocess.run([sys.executable, "-c", script, tmp_path / "in"], env=env, cwd=Path(__file__).parents[1], check=True)
     assert_same_forest(pickle.loads((tmp_path / "in").read_bytes()), model)
 

@@ -9,11 +9,11 @@ from ..rules.bins import FIRST_BIN, Bins, bin_of, last_code
 from ..rules.gain import TILE_ROWS
 from ..rules.layout import MISSING, Number
 from ..rules.primitives import LANES, has_dtype, i32, i64, where
-from .compress import store_chosen
 from .context import Context
 from .scratch import COPIED_CELLS
 from .simd import at, count_set, lane, lane_numbers, load, running_sum, spread, store, total
 from .weigh import Weighing
+from .x86 import store_chosen
 
 
 class Shape(NamedTuple):

@@ -13,8 +13,8 @@ from ..rules.nodes import (
     store_children,
     store_node,
 )
-from .candidates import gather, gather_stride
 from .context import Context, open_context
+from .gather import gather, gather_stride
 from .histogram import search_histograms
 from .partition import partition
 from .reference import refer

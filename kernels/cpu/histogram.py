@@ -11,9 +11,10 @@ from ..rules.layout import MISSING, Number
 from ..rules.nodes import MISSING_LEFT, Node, Split, beats, no_split, wants_candidate
 from ..rules.primitives import LANES, has_dtype, i32, i64, where
 from ..rules.random import priority
-from .candidates import gather, gather_stride, note_constant, pick_features, start_walk
+from .candidates import note_constant, pick_features, start_walk
 from .cells import count_bins
 from .context import Context
+from .gather import gather, gather_stride
 from .lanes import from_shelf, shelve
 from .score import Best, Cuts, no_best, score_cuts
 from .simd import (

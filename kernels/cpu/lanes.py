@@ -59,20 +59,6 @@ def _write(context: Any, builder: Any, signature: Any, args: Any) -> None:
     _masked(builder, "scatter", values.type, ir.VoidType(), values, addresses, _I32(1), _ALL)
 
 
-@intrinsic
-def permute(typing: Any, vector: Any, indices: Any) -> Any:
-    """The lanes that `indices` names, modulo LANES. LLVM knows this pattern for one instruction."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        result, wrapped = args[0], builder.and_(args[1], args[1].type([LANES - 1] * LANES))
-        for i in map(_I32, range(LANES)):
-            chosen = builder.extract_element(args[0], builder.extract_element(wrapped, i))
-            result = builder.insert_element(result, chosen, i)
-        return result
-
-    return vector(vector, indices), emit
-
-
 def _shuffle(builder: Any, first: Any, second: Any, order: list[int]) -> Any:
     return builder.shuffle_vector(first, second, ir.VectorType(_I32, len(order))(order))
 

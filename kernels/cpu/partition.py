@@ -10,9 +10,9 @@ from ..compiler import cpu_step
 from ..rules.layout import MISSING, Number
 from ..rules.nodes import Node, Parting, goes_left, widen_parting
 from ..rules.primitives import LANES, i32, i64
-from .compress import store_chosen
 from .context import Context
 from .simd import at, count_bits, count_set, lanes_of, largest, load, recast, set_bits, smallest, spread, store
+from .x86 import store_chosen
 
 
 @cpu_step

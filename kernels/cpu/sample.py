@@ -6,9 +6,9 @@ from ..compiler import cpu_kernel, cpu_step
 from ..rules.layout import Array, Entries, Number, Sampling
 from ..rules.primitives import LANES, i64, u64
 from ..rules.random import BLOCK_ROWS, SHUFFLE, block_draws, derive, drawn_row, evenly_drawn_row, row_weight
-from .compress import store_chosen
 from .lanes import shelve
 from .simd import at, count_set, lane_numbers, load
+from .x86 import store_chosen
 
 
 @cpu_step

@@ -7,8 +7,8 @@ from ..rules.bins import between
 from ..rules.layout import Array, Number
 from ..rules.primitives import LANES, f64, i64, reinterpret, where
 from ..rules.random import derive
-from .compress import store_chosen
 from .simd import at, count_set, load
+from .x86 import store_chosen
 
 LEAST = np.float32(2.0**-100)  # smaller numbers count as 0 in a checksum, since CuPy takes the smallest for it
 _SEEN_BITS = 13

@@ -7,11 +7,11 @@ CPUs move nothing smaller between lanes.
 from ...compiler import cpu_step
 from ...rules.layout import MISSING, Number
 from ...rules.primitives import LANES, i32, i64, in_any_lane, where
-from ..compress import has_avx512
 from ..context import Context
-from ..lanes import HALF, flat, permute, shelve, transpose
+from ..lanes import HALF, flat, shelve, transpose
 from ..scratch import PAIR_STEP, SHORT_ROW
 from ..simd import at, halves, lane_numbers, load
+from ..x86 import has_avx512, permute
 from .weigh import Squad
 
 
@@ -30,13 +30,12 @@ def _fetch_picked(c: Context, height: Number, first: Number) -> None:
     picked, starts = at(c.scratch.picked, first), shelve(lane_numbers() * LANES)
     for i in range(height):
         offsets, pairs = flat(at(c.tiles.offsets, i)), at(c.tiles.pairs, i * PAIR_STEP)
-        if n_features <= 2 * LANES and has_avx512():
+        if n_features <= SHORT_ROW and has_avx512():
             for k in range(LANES):
-                runs[k] = permute(load(halves(c.source.by_row, offsets[k]), 0), load(picked, k * distance) >> 1)
-        elif n_features <= SHORT_ROW and has_avx512():
-            for k in range(LANES):
-                row, places = halves(c.source.by_row, offsets[k]), load(picked, k * distance) >> 1
-                runs[k] = where(places < LANES, permute(load(row, 0), places), permute(load(row, LANES), places))
+                row = halves(c.source.by_row, offsets[k])
+                lower = load(row, 0)
+                upper = load(row, LANES) if n_features > 2 * LANES else lower
+                runs[k] = permute(lower, upper, load(picked, k * distance) >> 1)
         else:
             for k in range(LANES):
                 row = at(c.source.by_row, offsets[k])

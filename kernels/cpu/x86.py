@@ -1,6 +1,4 @@
-"""Pack the chosen lanes of a vector together. It is the one operation here that has a version for each processor:
-LLVM's portable one misaligns its stores when a vector fills two registers.
-"""
+"""The vector operations that name a processor's instructions. LLVM does not reliably find these by itself."""
 
 from typing import Any
 
@@ -26,6 +24,21 @@ def has_avx512(typing: Any) -> Any:
     return types.boolean(), lambda context, *_: context.get_constant(types.boolean, _supports(context, "avx512f"))
 
 
+@intrinsic
+def permute(typing: Any, lower: Any, upper: Any, indices: Any) -> Any:
+    """The lanes of two int32 vectors that `indices` names, modulo 2 * LANES. Only for use if `has_avx512()`."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = args[0].type
+        if not _supports(context, "avx512f"):
+            return kind(ir.Undefined)
+        name = "llvm.x86.avx512.vpermi2var.d.512"
+        function = cgutils.get_or_insert_function(builder.module, ir.FunctionType(kind, [kind] * 3), name)
+        return builder.call(function, [args[0], args[2], args[1]])
+
+    return lower(lower, upper, indices), emit
+
+
 def _lanes(builder: Any, vector: Any, first: int, count: int) -> Any:
     return builder.shuffle_vector(vector, vector, ir.VectorType(_I32, count)(list(range(first, first + count))))
 
@@ -48,7 +61,10 @@ def _pack_by_table(context: Any, builder: Any, values: Any, bits: Any) -> Any:
 
 @intrinsic
 def store_chosen(typing: Any, data: Any, index: Any, vector: Any, mask: Any) -> Any:
-    """Write the lanes in `mask` side by side. The rest of the LANES elements there may be overwritten."""
+    """Write the lanes in `mask` side by side. The rest of the LANES elements there may be overwritten.
+
+    LLVM's portable vector.compress misaligns its stores when a vector fills two registers.
+    """
     width = vector.dtype.bitwidth
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
