@@ -22,7 +22,7 @@ from ..kernels.rules.random import BLOCK_ROWS
 from .base import Device, Item, Result
 from .order import row_major_copy
 
-_BATCH_ENTRIES = 1 << 18  # enough work in a batch to hide its Python
+_BATCH_ENTRIES = 1 << 17  # enough work in a batch to hide its Python
 _STEPS_PER_ROW = 64  # as many nodes are packed in the time that a lone row takes through a tree
 _CELLS_PER_STEP = 8  # as many become keys in the time of a lone step
 _NO_LEAVES = np.empty((0, 0), np.int32)
@@ -95,7 +95,7 @@ class CpuDevice(Device):
 
     def trees_at_once(self, n_trees: int, n_entries: int, targets: Array, limits: Limits) -> int:
         """Batches shrink towards the end, so that the threads finish together."""
-        share = max(math.ceil(n_trees / (1.5 * self.n_workers)), _BATCH_ENTRIES // 6 // n_entries)
+        share = max(math.ceil(n_trees / (1.5 * self.n_workers)), _BATCH_ENTRIES // 3 // n_entries)
         return max(min(_BATCH_ENTRIES // n_entries, share, 256), 1)
 
     def encode(self, X: Array, borders: Array, starts: Array) -> Array:
