@@ -11,11 +11,12 @@ import numpy as np
 
 from ..compiler import cpu_kernel, cpu_step
 from ..rules.layout import Array, Number, Voters
-from ..rules.primitives import LANES, i64, where
+from ..rules.primitives import LANES, i32, i64, where
 from ..rules.vote import add_vote, find_leaf
+from .compress import store_chosen
 from .memory import aligned
 from .packed import key_of, link_at, offset_at, pack, right_of, step
-from .simd import at, count_set, load, prefetch, store
+from .simd import at, count_set, lane_numbers, load, prefetch, store
 
 _BLOCK_ROWS = 33 * LANES  # a power of two would make a block's columns collide in the cache
 _BLOCK_KEYS = 1 << 24  # at most, for very wide tables
@@ -26,7 +27,7 @@ _STEPS = 3  # between two sweeps for rows that have arrived
 class Scratch(NamedTuple):
     packed: Array  # int64: one tree
     keys: Array  # (n_blocks, n_columns, block_rows), for the rows that share one packing of a tree
-    places: Array  # int32 (block_rows,): where each row of a block is; -1 if it has no vote
+    places: Array  # int32 (block_rows,): where each row of a block is, plus 1 at a leaf; -1 if it has no vote
     moving: Array  # the rows that have not arrived
     moved: Array  # and where each of those is
     busy: Array  # a stack of places, each followed by its number of rows
@@ -76,6 +77,12 @@ def _write_ranks(ranks: Any, levels: Any, keys: Any, n_rows: Number, shift: Numb
 
 
 @cpu_step
+def _marked(words: Any, place: Number) -> Number:
+    """Odd at a leaf, like the -1 of a row without a vote: rows that move on are told by their place alone."""
+    return i32(place + (right_of(words, place) == place))
+
+
+@cpu_step
 def _pass_busy_nodes(s: Scratch, keys: Any, n_rows: Number, n_voting: Number) -> None:
     """Move the rows past each node that many of them reach, by comparing its whole column, LANES rows at a time.
 
@@ -88,10 +95,10 @@ def _pass_busy_nodes(s: Scratch, keys: Any, n_rows: Number, n_voting: Number) ->
         place, n_here = busy[height], busy[height + 1]
         column, threshold, right = at(keys, offset_at(words, place)), words[place], right_of(words, place)
         if right != place and _BUSY_ONE_IN * (n_here - _BUSY_LEAST) >= n_rows:
-            n_left = 0
+            n_left, to_left, to_right = 0, _marked(words, place + 2), _marked(words, right)
             for row in range(0, n_rows, LANES):
                 some, goes_left = load(places, row), load(column, row) <= threshold
-                store(places, row, where(some == place, where(goes_left, place + 2, right), some))
+                store(places, row, where(some == place, where(goes_left, to_left, to_right), some))
                 n_left += count_set((some == place) & goes_left)
                 prefetch(ahead, row)
                 prefetch(ahead, row + LANES // 2)  # wide keys take two cache lines
@@ -104,30 +111,35 @@ def _pass_busy_nodes(s: Scratch, keys: Any, n_rows: Number, n_voting: Number) ->
 @cpu_step
 def _descend(s: Scratch, keys: Any, n_rows: Number) -> None:
     """No row waits for another, and none branches: the processor overlaps their loads."""
-    words, places, moving, moved, n_moving = at(s.packed, 0), at(s.places, 0), at(s.moving, 0), at(s.moved, 0), 0
-    for row in range(n_rows):
-        place = max(places[row], 0)
-        moving[n_moving], moved[n_moving] = row, place
-        n_moving += (places[row] >= 0) & (right_of(words, place) != place)
-    while n_moving > 0:
+    words, places, moving, moved = at(s.packed, 0), at(s.places, 0), at(s.moving, 0), at(s.moved, 0)
+    for row in range(0, n_rows, LANES):
+        store(moving, row, lane_numbers() + row)
+        store(moved, row, load(places, row))
+    while n_rows > 0:
+        n_moving = 0
+        for i in range(0, n_rows, LANES):
+            rows, some = load(moving, i), load(moved, i)
+            moves = ((some & 1) == 0) & (lane_numbers() < n_rows - i)
+            store_chosen(moving, n_moving, rows, moves)
+            store_chosen(moved, n_moving, some, moves)
+            n_moving += count_set(moves)
         for _ in range(_STEPS):
             for i in range(n_moving):
                 place = i64(moved[i])
                 moved[i] = step(words, place, keys[moving[i] + offset_at(words, place)])
-        n_left = 0
         for i in range(n_moving):
-            row, place = moving[i], moved[i]
-            moving[n_left], moved[n_left], places[row] = row, place, place
-            n_left += right_of(words, place) != place
-        n_moving = n_left
+            places[moving[i]] = moved[i] = _marked(words, moved[i])
+        n_rows = n_moving
 
 
 @cpu_step
 def _find_places(s: Scratch, keys: Any, n_rows: Number, drawn: Any, any_drawn: Number) -> None:
-    places, n_voting = at(s.places, 0), 0
-    for row in range(s.keys.shape[2]):
-        places[row] = -(row >= n_rows or (any_drawn and drawn[row] > 0))
-        n_voting += places[row] + 1
+    places, n_voting = at(s.places, 0), n_rows
+    for row in range(0, n_rows, LANES):
+        store(places, row, where(lane_numbers() < n_rows - row, i32(0), i32(-1)))
+    for row in range(n_rows if any_drawn else 0):
+        places[row] = -(drawn[row] > 0)
+        n_voting += places[row]
     _pass_busy_nodes(s, keys, n_rows, n_voting)
     _descend(s, keys, n_rows)
 
@@ -151,6 +163,6 @@ def send_in_step(forest: Voters, columns: Array, s: Scratch, drawn: Array, sums:
                         _write_ranks(at(ranks, categories[feature]), values, own, n_rows, shift)
                 _find_places(s, keys, n_rows, at(drawn, tree * n_all + first), len(drawn) > 0)
                 for row in range(n_rows):
-                    place = places[row]
+                    place = places[row] - 1
                     if place >= 0:
                         _report(forest, tree, place >> 1, link_at(words, place), np.uint64(first + row), sums, leaves)
