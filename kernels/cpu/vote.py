@@ -13,10 +13,10 @@ from ..compiler import cpu_kernel, cpu_step
 from ..rules.layout import Array, Number, Voters
 from ..rules.primitives import LANES, i32, i64, where
 from ..rules.vote import add_vote, find_leaf
-from .compress import store_chosen
 from .memory import aligned
 from .packed import key_of, link_at, offset_at, pack, right_of, step
 from .simd import at, count_set, lane_numbers, load, prefetch, store
+from .x86 import store_chosen
 
 _BLOCK_ROWS = 33 * LANES  # a power of two would make a block's columns collide in the cache
 _BLOCK_KEYS = 1 << 24  # at most, for very wide tables
