@@ -5,7 +5,7 @@ from typing import Any
 from ..compiler import cpu_kernel, cpu_step
 from ..rules.layout import Array, Entries, Number, Sampling
 from ..rules.primitives import LANES, i64, u64
-from ..rules.random import BLOCK_ROWS, SHUFFLE, block_draws, derive, drawn_row, evenly_drawn_row, row_weight
+from ..rules.random import BLOCK_ROWS, SHUFFLE, block_draws, derive, drawn_row, row_weight
 from .lanes import shelve
 from .simd import at, count_set, lane_numbers, load
 from .x86 import store_chosen
@@ -19,13 +19,10 @@ def _count_draws(sampling: Sampling, tree_key: Number, block: Number, counts: Ar
     for i in range(n_rows):
         tally[i] = 0
     key, first_draw, end = block_draws(sampling, tree_key, block)
-    while len(sampling.odds) == 0 and first_draw + LANES <= end:
-        rows = shelve(evenly_drawn_row(key, i64(lane_numbers()) + first_draw, n_rows))
+    for draw in range(first_draw, end, LANES):
+        rows = shelve(drawn_row(sampling, key, i64(lane_numbers()) + draw, first, n_rows))
         for i in range(LANES):
-            tally[rows[i]] += 1
-        first_draw += LANES
-    for draw in range(first_draw, end):
-        tally[drawn_row(sampling, key, draw, first, n_rows)] += 1
+            tally[rows[i]] += draw + i < end
     return n_rows
 
 

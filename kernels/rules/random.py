@@ -4,7 +4,7 @@ import numpy as np
 
 from ..compiler import rule
 from .layout import Array, Number, Sampling
-from .primitives import f64, i32, i64, mul, u64
+from .primitives import f64, i32, i64, mul, u64, where
 
 BLOCK_ROWS = 8192  # a block draws within itself, so its counts fit shared memory
 
@@ -54,10 +54,10 @@ def priority(key: Number, feature: Number) -> Number:
 @rule
 def last_not_above(values: Array, first: Number, end: Number, value: Number) -> Number:
     """The last index in [first, end) whose element is at most `value`; `first` if there is none."""
-    index, size = i64(first), i64(end - first)
+    index, size = where(value > 0, i64(first), first), i64(end - first)  # with lanes, if `value` has them
     while size > 1:
         half = size >> 1
-        index += half * (values[index + half] <= value)
+        index = where(values[index + half] <= value, index + half, index)
         size -= half
     return index
 
@@ -73,17 +73,12 @@ def block_draws(sampling: Sampling, tree_key: Number, block: Number) -> tuple[Nu
 
 
 @rule
-def evenly_drawn_row(key: Number, draw: Number, n_rows: Number) -> Number:
-    return below(derive(key, u64(draw)), np.uint32(n_rows))
-
-
-@rule
 def drawn_row(sampling: Sampling, key: Number, draw: Number, first: Number, n_rows: Number) -> Number:
     """Which of a block's `n_rows` rows a draw picks, counted from its `first`."""
-    odds = sampling.odds
+    bits, odds = derive(key, u64(draw)), sampling.odds
     if len(odds) == 0:
-        return evenly_drawn_row(key, draw, n_rows)
-    point = odds[first] + below(derive(key, u64(draw)), odds[first + n_rows] - odds[first])
+        return below(bits, np.uint32(n_rows))
+    point = odds[first] + below(bits, odds[first + n_rows] - odds[first])
     return last_not_above(odds, first, first + n_rows, point) - first
 
 
