@@ -24,7 +24,7 @@ cudaemu.enable()
 from gpuforest import RandomForestClassifier  # noqa: E402
 from gpuforest.devices import probe_cuda  # noqa: E402
 from gpuforest.devices.levels import Levels  # noqa: E402
-from gpuforest.kernels.cuda.small import SMALL_ROWS  # noqa: E402
+from gpuforest.kernels.rules.bins import SOME_ROWS  # noqa: E402
 from gpuforest.training.batch import Grower  # noqa: E402
 
 _COLUMNS = ("global_loads", "sectors", "global_atomics", "shared_atomics", "warp_ops")
@@ -73,7 +73,7 @@ def _stages(problem: Problem, read: Callable[[], Any]) -> np.ndarray:
 
 def _count_levels(problem: Problem, n_trees: int) -> int:
     """How deep large nodes go. The CPU grows the same ones, and need not go further."""
-    forest = _fit(problem, n_trees, "cpu", min_samples_split=SMALL_ROWS + 1)
+    forest = _fit(problem, n_trees, "cpu", min_samples_split=SOME_ROWS + 1)
     nodes, n_levels = forest.node_starts[:-1], 0
     while len(nodes := nodes[~forest.is_leaf[nodes]]):
         nodes, n_levels = np.concatenate([nodes + 1, nodes + forest.link[nodes]]), n_levels + 1

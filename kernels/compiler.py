@@ -12,6 +12,7 @@ import numba
 from llvmlite import binding
 from llvmlite.ir import MDValue
 from numba.core import codegen, compiler, typed_passes, types, untyped_passes
+from numba.core.compiler_lock import global_compiler_lock
 from numba.core.compiler_machinery import PassManager
 from numba.core.registry import cpu_target
 from numba.core.typing import templates
@@ -48,13 +49,14 @@ def expire_with_sources(function: Compiled) -> Compiled:
 @contextlib.contextmanager
 def _without_collections() -> Iterator[None]:
     """The compiler makes so many objects that searching them for garbage would take a tenth of its time."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
+    with global_compiler_lock:
+        was_on = gc.isenabled()
+        gc.disable()
+        try:
+            yield
+        finally:
+            if was_on:
+                gc.enable()
 
 
 def cpu_kernel(function: Compiled) -> Compiled:

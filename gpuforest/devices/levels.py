@@ -15,7 +15,7 @@ from ..kernels.cuda import large, level, partition, small, survey
 from ..kernels.cuda.level import Level
 from ..kernels.cuda.warp import WARP
 from ..kernels.cuda.weigh import Memory
-from ..kernels.rules.bins import MAX_BINS
+from ..kernels.rules.bins import MAX_BINS, SOME_BINS, SOME_ROWS
 from ..kernels.rules.gain import TILE_ROWS
 from ..kernels.rules.layout import Array, Entries, Limits, Work
 from ..kernels.rules.nodes import DEPTH, END, JOB_FIELDS, START, may_split
@@ -53,7 +53,7 @@ def _widest_window(limits: Limits) -> int:
 def bytes_per_entry(targets: Array, limits: Limits) -> float:
     """Memory for each drawn row of a batch, at most: while it grows, and while it becomes nodes."""
     entry, amounts, slot = 8 + targets.itemsize * len(targets), 4 * len(targets), 17
-    histograms = 8 * MAX_BINS * _count_sums(limits) * _count_slots(limits) / small.SMALL_ROWS
+    histograms = 8 * MAX_BINS * _count_sums(limits) * _count_slots(limits) / SOME_ROWS
     leaves = min(1 / int(limits.min_leaf), 1.0) * (96 + 8 * len(targets))
     return entry + slot + max(entry + amounts + histograms + 2 * _widest_window(limits), leaves)
 
@@ -68,7 +68,7 @@ def _front(jobs: np.ndarray) -> Front:
 
 def _empty_level(work: Work) -> Level:
     limits, targets = work.limits, work.entries.targets
-    n, widest = targets.shape[1] // small.SMALL_ROWS, min(_widest_window(limits), work.codes.shape[1])
+    n, widest = targets.shape[1] // SOME_ROWS, min(_widest_window(limits), work.codes.shape[1])
     return Level(
         jobs=cupy.empty(n * JOB_FIELDS, np.int64),
         tiles=cupy.empty((2 * n, 3), np.int32),
@@ -117,12 +117,12 @@ class Batch:
         """Which jobs are large and which small. Those that may not split are neither."""
         sizes = _sizes(jobs)
         splits = may_split(self.arrays.limits, sizes, jobs[:, DEPTH])
-        return splits & (sizes > small.SMALL_ROWS), splits & (sizes <= small.SMALL_ROWS)
+        return splits & (sizes > SOME_ROWS), splits & (sizes <= SOME_ROWS)
 
     def _run_small(self, jobs: Array, n_children: int) -> Array:
         limits, processors = self.arrays.limits, cupy.cuda.Device().attributes["MultiProcessorCount"]
         n_warps, n_sums = min(len(jobs), processors * _WARPS_PER_PROCESSOR), _count_sums(limits)
-        size, overflows = max(n_sums, _WARP_SUMS) * small.SMALL_BINS, n_sums > small.SHARED_SUMS
+        size, overflows = max(n_sums, _WARP_SUMS) * SOME_BINS, n_sums > small.SHARED_SUMS
         if overflows:
             n_warps = min(n_warps, max(_OVERFLOW_BYTES // (4 * size), 1))
         kinds = ((size, np.int32), (n_sums, np.int32), (n_sums, np.float32))

@@ -78,11 +78,14 @@ class PartGrower(Grower):
         super().__init__(plan, coded, host)
         self.engine, self._lock = engine, threading.Lock()
         entry_bytes = 2 * coded.codes.shape[1] + memory.working_bytes(plan)
-        room = host_free_bytes() // (2 * host.n_workers)
+        most = host_free_bytes() // (2 * host.n_workers * entry_bytes)
         if engine.name == "cuda":  # the current GPU and stream belong to a thread
             self._gpu = (engine.xp.cuda.Device().id, engine.xp.cuda.get_current_stream())
-            room = min(room, engine.free_bytes())
-        self.most_entries = max(room // entry_bytes, _FEWEST_ENTRIES)
+            from ..devices.levels import bytes_per_entry
+
+            gpu_bytes = 2 * coded.codes.shape[1] + bytes_per_entry(plan.targets, plan.limits)
+            most = min(most, int(engine.free_bytes() / gpu_bytes))
+        self.most_entries = max(most, _FEWEST_ENTRIES)
 
     def trees_at_once(self, n_trees: int) -> int:
         """Small trees share a part, so that a GPU has enough to do."""

@@ -10,13 +10,13 @@ import numpy as np
 from numba import types
 from numba.extending import intrinsic
 
+from .memory import ALIGNMENT, aligned
+
 Codes = Annotated[Any, types.uint16]
 Int32s = Annotated[Any, types.int32]
 Int64s = Annotated[Any, types.int64]
 Floats = Annotated[Any, types.float32]
 Targets = Annotated[Any, None]  # of the targets' type
-
-_ALIGNMENT = 128  # bytes: the widest vector
 
 
 def _dtypes(fields: Any, targets: Any) -> list[Any]:
@@ -31,9 +31,8 @@ def _item_sizes(fields: Any) -> np.ndarray:
 def lay_out(parts: list[tuple[Any, int]]) -> tuple[np.ndarray, np.ndarray]:
     """Zeroed bytes, and where each array starts in them. A part is a tuple of lengths, and the lanes of an element."""
     sizes = np.concatenate([[0], *(_item_sizes(lengths.__class__) * lengths * n_lanes for lengths, n_lanes in parts)])
-    offsets = ((sizes + (_ALIGNMENT - 1)) & -_ALIGNMENT).cumsum()
-    arena = np.zeros(offsets[-1] + _ALIGNMENT, np.uint8)
-    return arena[-arena.ctypes.data % _ALIGNMENT :], offsets
+    offsets = ((sizes + (ALIGNMENT - 1)) & -ALIGNMENT).cumsum()
+    return aligned((offsets[-1],), np.uint8, np.zeros), offsets
 
 
 def carve(fields: Any, element_of: Callable[[Any], Any]) -> Any:

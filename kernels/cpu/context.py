@@ -3,11 +3,11 @@
 from typing import Any, NamedTuple
 
 from ..compiler import cpu_step
-from ..rules.bins import MAX_BINS
+from ..rules.bins import FEW_BINS, MAX_BINS
 from ..rules.layout import Array, Limits, Number, Work
 from ..rules.primitives import Vector, i32
 from .arena import carve
-from .scratch import SHORT_ROW, SQUAD_BINS, Room, Scratch, Tiles
+from .scratch import SHORT_ROW, Room, Scratch, Tiles
 from .simd import at, spread
 
 DENSE_ONE_IN = 12  # a node with more than one row in so many reads columns faster than rows
@@ -86,7 +86,7 @@ def open_context(work: Work, columns: Array, room: Room) -> Context:
     tiles = _tiles_at(at(room.arena, 0), at(room.offsets, _FIRST_TILE), entries.targets)
     for i in range(MAX_BINS):
         scratch.bin_numbers[i] = i
-    for i in range(SQUAD_BINS):
+    for i in range(FEW_BINS):
         tiles.bin_numbers[i] = spread(i32(i))
     n_targets, target_stride = entries.targets.shape
     rows, weights, targets = at(entries.rows, 0), at(entries.weights, 0), at(entries.targets, 0)

@@ -7,7 +7,7 @@ from ..rules.layout import MISSING, Number
 from ..rules.nodes import Node
 from ..rules.primitives import LANES, i64, in_any_lane, u32, where
 from .context import Context
-from .lanes import HALF, shelve, transpose
+from .lanes import HALF, shelve, to_lanes
 from .scratch import CACHED_CODES, SHORT_ROW
 from .simd import at, halves, lane_numbers, load, prefetch, store
 from .x86 import has_avx512, permute
@@ -83,7 +83,7 @@ def _gather_short_rows(c: Context, rows: Any, n_rows: Number, n_picked: Number) 
         offsets = shelve(i64(where(lane_numbers() < n_rows - i, load(rows, i), rows[0])) * n_features)
         for first in range(0, n_features, LANES):
             if runs >> (first >> 4) & 1:
-                transpose(at(c.source.by_row, first), offsets, at(pairs, first >> 1), (n_features - first + 1) >> 1)
+                to_lanes(at(c.source.by_row, first), offsets, at(pairs, first >> 1), (n_features - first + 1) >> 1)
         for slot in range(n_picked):
             feature = s.picked[slot]
             store(s.gathered, slot * gather_stride(n_rows) + i, pairs[feature >> 1] >> ((feature & 1) << 4))

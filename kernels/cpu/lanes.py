@@ -102,7 +102,7 @@ _transpose_four, _transpose_eight = _transposition(4), _transposition(HALF)
 
 
 @cpu_step
-def transpose(source: Any, starts: Any, target: Any, count: Any) -> None:
+def to_lanes(source: Any, starts: Any, target: Any, count: Any) -> None:
     """target[k] gets, in lane i, element k of those from source[starts[i]] on, for each k below `count` and HALF.
 
     `target` points to vectors. Their element type decides how the source's bytes are read.

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-_LINE_BYTES = 64
+ALIGNMENT = 128  # bytes: the widest vector
 
 
-def aligned(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
-    """Like `np.empty`, but from the start of a cache line: a vector that straddles two takes twice as long."""
+def aligned(shape: tuple[int, ...], dtype: Any, allocate: Any = np.empty) -> np.ndarray:
+    """A vector that straddles two cache lines takes twice as long."""
     n_bytes = math.prod(shape) * np.dtype(dtype).itemsize
-    room = np.empty(n_bytes + _LINE_BYTES, np.uint8)
-    return np.ndarray(shape, dtype, room, -room.ctypes.data % _LINE_BYTES)
+    room = allocate(n_bytes + ALIGNMENT, np.uint8)
+    return np.ndarray(shape, dtype, room, -room.ctypes.data % ALIGNMENT)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..rules.bins import MAX_BINS, TINY_ROWS
+from ..rules.bins import FEW_BINS, FEW_ROWS, MAX_BINS, TINY_ROWS
 from ..rules.gain import TILE_ROWS
 from ..rules.layout import Array, Work
 from ..rules.nodes import JOB_FIELDS, STACK_JOBS
@@ -16,7 +16,6 @@ from ..rules.primitives import LANES
 from .arena import Codes, Floats, Int32s, Int64s, Targets, lay_out
 from .lanes import HALF
 
-SQUAD_ROWS, SQUAD_BINS = 256, 64  # the most rows of a node in a squad, and the bins that `lay_bins` gives it
 PAIR_STEP = HALF + 1  # odd, so that one feature's vectors spread over the cache's sets
 QUEUE_JOBS = 3 * LANES  # less than a squad, and the children of one
 GATHER_CODES = 1 << 20  # room for several features' codes, so that one visit to a row serves them all
@@ -93,13 +92,16 @@ class Room(NamedTuple):
 
 
 def _squad_rows(work: Work) -> int:
-    """While nodes wait their rows leave the cache, and a squad works through the most channels that any node has."""
+    """The most rows of a node in a squad.
+
+    While nodes wait their rows leave the cache, and a squad works through the most channels that any node has.
+    """
     n_features, limits = work.codes.shape[1], work.limits
     if limits.n_channels > 2 * LANES:
         return TINY_ROWS
     if work.codes.size <= CACHED_CODES or n_features <= LANES or limits.random_cuts:
-        return SQUAD_ROWS
-    return TINY_ROWS if limits.max_features < n_features > SHORT_ROW else SQUAD_ROWS // 2
+        return FEW_ROWS
+    return TINY_ROWS if limits.max_features < n_features > SHORT_ROW else FEW_ROWS // 2
 
 
 def _count_passes(work: Work) -> int:
@@ -134,8 +136,8 @@ def _scratch_lengths(work: Work, stride: int) -> Scratch:
         sides=stride // LANES,
         cells=max(n_cells * MAX_BINS, 2 * COPIED_CELLS),
         left=2 * n_cells * MAX_BINS + LANES,
-        gains=SQUAD_BINS * LANES,
-        middles=SQUAD_BINS * LANES,
+        gains=FEW_BINS * LANES,
+        middles=FEW_BINS * LANES,
         wide=2 * n_cells * MAX_BINS,
         wide_left=2 * n_cells * MAX_BINS + LANES,
         bin_numbers=MAX_BINS,
@@ -156,9 +158,9 @@ def _tile_lengths(work: Work, height: int) -> Tiles:
         origins=n_channels,
         zeros=n_channels,
         totals=2 * n_cells,
-        cells=n_cells * SQUAD_BINS,
-        left=2 * n_cells * SQUAD_BINS,
-        bin_numbers=SQUAD_BINS,
+        cells=n_cells * FEW_BINS,
+        left=2 * n_cells * FEW_BINS,
+        bin_numbers=FEW_BINS,
     )
 
 

@@ -7,7 +7,8 @@ further level end at *home*, in the batch's own entries.
 import numpy as np
 from numba import cuda
 
-from ..rules.gain import TILE_ROWS, impurity_decrease
+from ..rules.bins import SOME_ROWS
+from ..rules.gain import impurity_decrease
 from ..rules.layout import MISSING, Array, Entries, Number, Work
 from ..rules.nodes import (
     JOB_FIELDS,
@@ -113,14 +114,14 @@ def partition(work: Work, level: Level, spare: Entries) -> None:
 
 
 @cuda_step
-def _goes_on(work: Work, n_rows: Number, depth: Number) -> Number:
+def _is_large(work: Work, n_rows: Number, depth: Number) -> Number:
     """Whether a node belongs to a level."""
-    return may_split(work.limits, n_rows, depth) & (n_rows > TILE_ROWS)
+    return may_split(work.limits, n_rows, depth) & (n_rows > SOME_ROWS)
 
 
 @cuda_step
 def _enqueue(work: Work, level: Level, children: Array, job: Node) -> None:
-    if _goes_on(work, job.end - job.start, job.depth):
+    if _is_large(work, job.end - job.start, job.depth):
         cuda.atomic.add(level.counts, fields.N_TILES, fields.count_tiles(job))
         store_node(children, cuda.atomic.add(level.counts, fields.N_LARGE, 1), job)
     elif may_split(work.limits, job.end - job.start, job.depth):
@@ -158,8 +159,8 @@ def settle(work: Work, level: Level, spare: Entries, children: Array, at_home: b
     if at_home:
         start, middle, end = tile.start, i32(node.start + n_left), tile.end
         if not is_last:
-            start = max(start, middle) if _goes_on(work, n_left, node.depth + 1) else start
-            end = min(end, middle) if _goes_on(work, node.end - middle, node.depth + 1) else end
+            start = max(start, middle) if _is_large(work, n_left, node.depth + 1) else start
+            end = min(end, middle) if _is_large(work, node.end - middle, node.depth + 1) else end
         copy_entries(spare, work.entries, thread_rows(Tile(tile.number, start, end)))
     if tile.start == node.start and cuda.threadIdx.x < WARP:
         _record(work, level, tile.number, node, children, is_last)

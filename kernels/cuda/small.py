@@ -6,8 +6,8 @@ import numpy as np
 from numba import cuda
 
 from ..compiler import Compiled
-from ..rules.bins import TINY_ROWS, first_bins, lay_bins, varies
-from ..rules.gain import TILE_ROWS, Sums, impurity_decrease
+from ..rules.bins import SOME_ROWS, TINY_ROWS, first_bins, lay_bins, varies
+from ..rules.gain import Sums, impurity_decrease
 from ..rules.layout import MISSING, SQUARES, Array, Entries, Limits, Number, Work
 from ..rules.nodes import (
     JOB_FIELDS,
@@ -50,10 +50,8 @@ from .warp import (
 )
 from .weigh import Memory, Weighing, is_pure, lane_rows, weigh
 
-SMALL_ROWS = TILE_ROWS
-SMALL_BINS = 128  # the widest histogram of a small node
 SHARED_SUMS = 16  # more sums than this go to global memory
-_STACK_SIZE = (SMALL_ROWS.bit_length() + 2) * JOB_FIELDS
+_STACK_SIZE = (SOME_ROWS.bit_length() + 2) * JOB_FIELDS
 
 _code_range, _add_rows = ranging(codes_at), adding(codes_at)
 

@@ -64,7 +64,7 @@ def open_nodes(work: Work, level: Level, jobs: Array) -> None:
         level.lows[number, target] = level.highs[number, target] = work.entries.targets[target, node.start]
     if lane() < level.slots.shape[1]:
         fields.store_best(level.slots[number, lane()], no_split())
-    if lane() < fields.WINDOW_SIZE:
+    if lane() < fields.WINDOW_SIZE:  # the columns before those of the window
         level.state[number, lane()] = MISSING if lane() == fields.HIGH else 0
     if lane() == 0:
         store_node(level.jobs, number, node)

@@ -18,6 +18,8 @@ from .random import priority, uniform
 
 TINY_ROWS = 32  # nodes up to this size try every code, with no histogram
 FIRST_BIN = 2
+FEW_ROWS, FEW_BINS = 256, 64  # nodes of up to so many rows get up to so many bins
+SOME_ROWS, SOME_BINS = 2048, 128
 MAX_BINS = 256
 
 
@@ -34,7 +36,8 @@ class Bins(NamedTuple):
 def lay_bins(low: Number, high: Number, n_rows: Number) -> Bins:
     """Small nodes get few bins, since a scan costs as much for an empty bin as for a row."""
     steps = u32(max(high - low, 1))
-    count = min(steps, u32(where(n_rows <= 256, i32(64), where(n_rows <= 2048, i32(128), MAX_BINS)) - 4))
+    most = where(n_rows <= FEW_ROWS, i32(FEW_BINS), where(n_rows <= SOME_ROWS, i32(SOME_BINS), MAX_BINS))
+    count = min(steps, u32(most - 4))
     scale = u32(count << 16) // steps
     return Bins(i32(low), i32(high), i32(count + 1), i32(scale))
 
@@ -80,7 +83,7 @@ def can_zoom(bins: Bins) -> Number:
 @rule
 def crowd_weight(node_weight: Number, n_rows: Number) -> Number:
     """A bin heavier than this gets a histogram of its own. Among few rows, chance alone fills an eighth."""
-    return node_weight >> where(n_rows <= 256, 2, 3)
+    return node_weight >> where(n_rows <= FEW_ROWS, 2, 3)
 
 
 @rule

@@ -39,7 +39,7 @@ class Judge(NamedTuple):
 class Sums(NamedTuple):
     """How to read a node's sums."""
 
-    n_channels: Any  # 0 in a pure node
+    n_channels: Any
     rows_place: Any  # which sum counts rows, if leaves have a least size
     zeros: Any  # float32 (n_channels,): where a target of 0 lies, in the node's units
     judge: Judge

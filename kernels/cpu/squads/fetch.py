@@ -8,7 +8,7 @@ from ...compiler import cpu_step
 from ...rules.layout import MISSING, Number
 from ...rules.primitives import LANES, i32, i64, in_any_lane, where
 from ..context import Context
-from ..lanes import HALF, flat, shelve, transpose
+from ..lanes import HALF, flat, shelve, to_lanes
 from ..scratch import PAIR_STEP, SHORT_ROW
 from ..simd import at, halves, lane_numbers, load
 from ..x86 import has_avx512, permute
@@ -20,7 +20,7 @@ def fetch_in_order(c: Context, height: Number, first: Number) -> None:
     """The LANES features from `first` on."""
     codes, n_pairs = at(c.source.by_row, first), (c.source.n_features - first + 1) >> 1
     for i in range(height):
-        transpose(codes, flat(at(c.tiles.offsets, i)), at(c.tiles.pairs, i * PAIR_STEP), n_pairs)
+        to_lanes(codes, flat(at(c.tiles.offsets, i)), at(c.tiles.pairs, i * PAIR_STEP), n_pairs)
 
 
 @cpu_step
@@ -36,19 +36,18 @@ def _fetch_picked(c: Context, height: Number, first: Number) -> None:
                 lower = load(row, 0)
                 upper = load(row, LANES) if n_features > 2 * LANES else lower
                 runs[k] = permute(lower, upper, load(picked, k * distance) >> 1)
+            to_lanes(flat(runs), starts, pairs, i64(distance - first))
         else:
             for k in range(LANES):
                 row = at(c.source.by_row, offsets[k])
                 for slot in range(min(distance - first, HALF)):
                     flat(pairs)[slot * LANES + k] = halves(row, picked[k * distance + slot] & -2)[0]
-            continue
-        transpose(flat(runs), starts, pairs, i64(distance - first))
 
 
 @cpu_step
-def _rank_categories(c: Context, squad: Squad, features: Number) -> None:
+def _rank_categories(c: Context, squad: Squad, features: Number, wanted: Number) -> None:
     """A tree reads a category as its levels' ranks."""
-    starts = c.source.category_starts[features]
+    starts = where(wanted, c.source.category_starts[features], -1)
     if in_any_lane(starts >= 0):
         firsts = i64(squad.nodes.tree) * c.source.n_ranks + i64(starts)
         for i in range(squad.height):
@@ -63,8 +62,11 @@ def _choose(low_bit: Number, high_bit: Number, four: Number) -> Number:
 
 
 @cpu_step
-def fetch_codes(c: Context, squad: Squad, features: Number, turn: Number) -> None:
-    """`features` are the lanes' candidates number `turn`. To pick among at most LANES, all were fetched."""
+def fetch_codes(c: Context, squad: Squad, features: Number, wanted: Number, turn: Number) -> None:
+    """`features` are the lanes' candidates number `turn`. Lanes that are not `wanted` get codes of any feature.
+
+    To pick among at most LANES features, all were fetched.
+    """
     t, shift = c.tiles, (features & 1) << 4
     if c.source.n_features <= LANES and not c.source.takes_all:
         first, second, third = (features & 2) > 0, (features & 4) > 0, (features & 8) > 0
@@ -76,8 +78,8 @@ def fetch_codes(c: Context, squad: Squad, features: Number, turn: Number) -> Non
             fetch_in_order(c, squad.height, i64(turn))
         elif not c.source.takes_all and turn % HALF == 0:
             _fetch_picked(c, squad.height, turn)
-        pairs = at(t.pairs, (turn >> c.source.takes_all) % HALF)
+        pairs = at(t.pairs, (turn // 2 if c.source.takes_all else turn) % HALF)  # in order, both of a pair serve
         for i in range(squad.height):
             t.codes[i] = (pairs[i * PAIR_STEP] >> shift) & MISSING
     if c.source.n_ranks > 0:
-        _rank_categories(c, squad, features)
+        _rank_categories(c, squad, features, wanted)

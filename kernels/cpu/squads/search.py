@@ -100,7 +100,7 @@ def search_squad(c: Context, squad: Squad, weighing: Weighing) -> Split:
     for turn in range(largest(where(weighing.mixed, counts, 0))):
         wanted = weighing.mixed & (counts > turn)
         features = spread(i32(turn)) if takes_all else where(wanted, c.tiles.picked[turn], 0)
-        fetch_codes(c, squad, features, turn)
+        fetch_codes(c, squad, features, wanted, turn)
         candidate = survey(c, squad.height, features, wanted)
         if in_any_lane(candidate.active):
             split = _try_feature(c, squad, weighing, candidate, split)

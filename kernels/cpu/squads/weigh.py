@@ -10,7 +10,7 @@ from ...rules.layout import Number
 from ...rules.nodes import Node
 from ...rules.primitives import f32, has_dtype, i32, i64, in_any_lane, where
 from ..context import Context
-from ..lanes import HALF, shelve, transpose
+from ..lanes import HALF, shelve, to_lanes
 from ..simd import at, spread
 
 _NO_CLASS = 2**31 - 1
@@ -23,7 +23,7 @@ class Squad(NamedTuple):
 
 
 class Weighing(NamedTuple):
-    """A squad's sums. Their totals and each row's addends are in the scratch."""
+    """A squad's sums. Their totals and each row's addends are in the tiles."""
 
     sums: Sums
     n_cells: Any  # with the row count's
@@ -35,7 +35,7 @@ class Weighing(NamedTuple):
 def _fill(tile: Any, values: Any, squad: Squad) -> tuple[Number, Number]:
     """Copy one array of the entries. Returns each lane's least and greatest."""
     for i in range(0, squad.height, HALF):
-        transpose(values, shelve(squad.nodes.start + min(squad.n_rows, i)), at(tile, i), squad.height - i)
+        to_lanes(values, shelve(squad.nodes.start + min(squad.n_rows, i)), at(tile, i), squad.height - i)
     low = high = first = tile[0]
     for i in range(1, squad.height):
         value = tile[i] = where(squad.n_rows > i, tile[i], first)
