@@ -80,7 +80,7 @@ def loss_of(model: Any, test: Problem) -> float:
     return float(((np.asarray(model.predict_proba(test.X)) - truth) ** 2).sum(axis=1).mean())
 
 
-def best_time(function: Callable[[], Any], seconds: float = 1.0, most: int = 5) -> float:
+def best_time(function: Callable[[], Any], seconds: float = 1.0, most: int = 25) -> float:
     """The best of as many runs as start within `seconds`."""
     times: list[float] = []
     while not times or (sum(times) < seconds and len(times) < most):

@@ -7,7 +7,7 @@ from ..rules.layout import MISSING, Number
 from ..rules.nodes import Node
 from ..rules.primitives import LANES, i64, in_any_lane, u32, where
 from .context import Context
-from .lanes import HALF, shelve, to_lanes
+from .lanes import HALF, flat, shelve, to_lanes
 from .scratch import CACHED_CODES, SHORT_ROW
 from .simd import at, halves, lane_numbers, load, prefetch, store
 from .x86 import has_avx512, permute
@@ -57,14 +57,27 @@ def _gather_columns(c: Context, rows: Any, n_rows: Number, n_picked: Number) -> 
 
 
 @cpu_step
+def _offsets(c: Context, rows: Any, n_rows: Number) -> Number:
+    """Where the codes of the next LANES rows start. Spare lanes repeat the first."""
+    return i64(where(lane_numbers() < n_rows, load(rows, 0), rows[0])) * c.source.n_features
+
+
+@cpu_step
 def _gather_long_rows(c: Context, rows: Any, n_rows: Number, n_picked: Number) -> None:
+    offsets = flat(c.tiles.offsets)
     for first in range(0, n_rows, _CHUNK_ROWS):
-        end = min(first + _CHUNK_ROWS, n_rows)
+        n_left = min(n_rows - first, _CHUNK_ROWS)
+        for i in range(0, n_left, LANES):
+            store(offsets, i, _offsets(c, at(rows, first + i), n_left - i))
         for slot in range(n_picked):
-            codes = at(c.scratch.gathered, slot * gather_stride(n_rows))
+            codes = at(c.scratch.gathered, slot * gather_stride(n_rows) + first)
             column = at(c.source.by_row, c.scratch.picked[slot])
-            for i in range(first, end):
-                codes[i] = column[rows[i] * c.source.n_features]
+            ahead = at(c.source.by_row, c.scratch.picked[min(slot + 1, n_picked - 1)])
+            for i in range(0, n_left, HALF):
+                for k in range(HALF):
+                    prefetch(ahead, offsets[i + k])
+                for k in range(HALF):
+                    codes[i + k] = column[offsets[i + k]]
 
 
 @cpu_step
@@ -75,12 +88,12 @@ def _gather_short_rows(c: Context, rows: Any, n_rows: Number, n_picked: Number) 
         runs |= 1 << (s.picked[slot] >> 4)
     far = c.source.n_table_rows * n_features > CACHED_CODES // 2 and n_rows > 2048
     for i in range(0, n_rows, LANES):
-        if far and i + 5 * LANES <= n_rows:  # neither the table nor the node is likely in cache
-            for k in range(i + 4 * LANES, i + 5 * LANES):
+        if far and i + 9 * LANES <= n_rows:  # neither the table nor the node is likely in cache
+            for k in range(i + 8 * LANES, i + 9 * LANES):
                 prefetch(c.source.by_row, rows[k] * n_features)
                 if n_features > HALF:
                     prefetch(c.source.by_row, rows[k] * n_features + n_features - 1)
-        offsets = shelve(i64(where(lane_numbers() < n_rows - i, load(rows, i), rows[0])) * n_features)
+        offsets = shelve(_offsets(c, at(rows, i), n_rows - i))
         for first in range(0, n_features, LANES):
             if runs >> (first >> 4) & 1:
                 to_lanes(at(c.source.by_row, first), offsets, at(pairs, first >> 1), (n_features - first + 1) >> 1)
