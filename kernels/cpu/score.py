@@ -68,7 +68,8 @@ def score_cuts(c: Context, sums: Sums, cuts: Cuts, missing_left: Number, best: B
     """The best gain comes first, and its cut afterwards: together, each step would wait for the one before."""
     limits, labels = c.limits, has_dtype(c.targets, np.int32)
     if limits.criterion == SQUARES and not limits.monotonic and (labels or sums.n_channels == 1):
-        usual = Limits(SQUARES, 0, 0, 0, 0, limits.min_leaf, False, False, False)  # constants make a plainer loop
+        zero = i32(0)  # constants make a plainer loop, and the same types spare a second compilation
+        usual = Limits(i32(SQUARES), zero, zero, zero, zero, limits.min_leaf, False, False, False)
         gain = _score_all(
             c, usual, Sums(sums.n_channels if labels else 1, sums.rows_place, sums.zeros, sums.judge), cuts
         )
