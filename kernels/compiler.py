@@ -18,6 +18,8 @@ from numba.core.registry import cpu_target
 from numba.core.typing import templates
 from numba.extending import lower_builtin
 
+from .cache import keep_on_disk
+
 Compiled = Callable[..., Any]
 
 _SOURCES = sorted(Path(__file__).resolve().parent.rglob("*.py"))
@@ -61,14 +63,14 @@ def _without_collections() -> Iterator[None]:
 
 def cpu_kernel(function: Compiled) -> Compiled:
     """A loop that Python calls."""
-    kernel = numba.njit(cache=True, nogil=True, **_OPTIONS)(expire_with_sources(function))
+    kernel = keep_on_disk(numba.njit(nogil=True, **_OPTIONS)(expire_with_sources(function)))
     kernel.compile = _without_collections()(kernel.compile)
     return kernel
 
 
 def host_kernel(function: Compiled) -> Compiled:
     """A loop that Python calls and that may allocate: for work on finished trees, whichever device grew them."""
-    return numba.njit(cache=True, nogil=True, error_model="numpy")(expire_with_sources(function))
+    return keep_on_disk(numba.njit(nogil=True, error_model="numpy")(expire_with_sources(function)))
 
 
 def _tidying() -> Any:
