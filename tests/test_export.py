@@ -1,5 +1,6 @@
 """Exported models predict what we predict. scikit-learn, onnxruntime and Treelite are the oracles."""
 
+import dataclasses
 import inspect
 import json
 import pickle
@@ -11,6 +12,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pandas as pd
+import polars as pl
 import pytest
 import sklearn.ensemble
 import treelite
@@ -24,6 +26,8 @@ from gpuforest import ExtraTreesClassifier, ExtraTreesRegressor, RandomForestCla
 from gpuforest.export import onnx as onnx_export
 from gpuforest.export import sklearn as sklearn_export
 from gpuforest.export import treelite as treelite_export
+
+needs_categories = pytest.mark.skipif(not sklearn_export.HAS_CATEGORIES, reason="needs scikit-learn 1.10")
 
 CASES = {  # the estimator, its parameters, and the target
     "text labels": (RandomForestClassifier, {}, "words"),
@@ -48,6 +52,8 @@ def table(seed, n_rows=400, categories=True):
     if categories:
         X.insert(0, "town", [f"t{i}" for i in rng.integers(0, 40 + 5 * seed, n_rows)])  # other seeds have unseen ones
         X["size"] = pd.Categorical(rng.choice([1, 5, 20], n_rows))
+        grades = ["poor", "fair", "good", "fine", "best"][: 4 + seed]
+        X["grade"] = pd.Categorical(rng.choice(grades, n_rows), grades, ordered=True)
         X["day"] = pd.Timestamp("2024-02-01") + pd.to_timedelta(rng.integers(0, 90, n_rows), "D")
         X["open"] = pd.array(rng.random(n_rows) < 0.5, "boolean")
     return X.mask(rng.random(X.shape) < 0.1)
@@ -169,16 +175,108 @@ def test_a_missing_library_is_named(name, monkeypatch):
         getattr(fitted("numbers"), f"to_{name}")()
 
 
+def in_float32(frame):
+    return frame.astype(dict.fromkeys(frame.select_dtypes(float), np.float32))
+
+
+def in_seconds(frame):
+    """float32 holds the seconds of whole days."""
+    return frame.assign(day=(frame.day - pd.Timestamp("1970-01-01")).dt.total_seconds()) if "day" in frame else frame
+
+
+@pytest.mark.parametrize("categories", [False, pytest.param(True, marks=needs_categories)])
 @pytest.mark.parametrize("case", CASES)
-def test_scikit_learn_predicts_what_we_do_on_float32(case):
-    model, X = fitted(case, categories=False), table(1, categories=False).astype(np.float32)
-    theirs = pickle.loads(pickle.dumps(model.to_sklearn()))
+def test_scikit_learn_predicts_what_we_do_on_float32(case, categories):
+    model, X = fitted(case, categories), in_float32(table(1, categories=categories))
+    pickled = pickle.dumps(model.to_sklearn())
+    assert b"gpuforest" not in pickled
+    theirs, rows = pickle.loads(pickled), in_seconds(X)
     assert type(theirs) is getattr(sklearn.ensemble, type(model).__name__)
-    assert (theirs.apply(X) == model.apply(X)).all()
-    assert theirs.predict(X).tolist() == model.predict(X).tolist()
+    assert (theirs.apply(rows) == model.apply(X)).all()
+    assert theirs.predict(rows).tolist() == model.predict(X).tolist()
     if hasattr(model, "classes_"):
-        assert all(map(np.array_equal, probabilities(theirs, X), probabilities(model, X)))
+        assert all(map(np.array_equal, probabilities(theirs, rows), probabilities(model, X)))
     np.testing.assert_allclose(theirs.feature_importances_, model.feature_importances_, atol=1e-6)
+
+
+LEVELS = {  # the column in training, and the same with missing and unseen values as it comes later
+    "objects": (["a", "b", "c"], pd.Series(["a", "b", "c", None, np.nan, pd.NA, "z"], dtype=object)),
+    "strings": (["a", "b", "c"], pd.Series(["a", "b", "c", None, "z"], dtype="string")),
+    "polars": (["a", "b", "c"], pl.Series(["a", "b", "c", None, "z"])),
+    "a level named None": (["None", "b", "c"], pd.Series(["None", "b", None, np.nan, pd.NA, "z"], dtype=object)),
+    "whole numbers": ([1, 5, 20], pd.Series([1, 5, 20, None, 7], dtype=float)),
+    "large numbers": ([2**60, 2**60 + 1, 3], pd.Series([2**60, 2**60 + 1, 3, None, 7], dtype="Int64")),
+    "fractions": (np.float32([0.1, 0.2, 3]), pd.Series([0.1, 0.2, 3, None, 7], dtype=np.float32)),
+    "booleans": ([False, True], pd.Series([False, True, None], dtype="boolean")),
+    "intervals": (
+        pd.interval_range(0, 3),
+        pd.Series(pd.Categorical.from_codes([0, 1, 2, 3, -1], pd.interval_range(0, 4))),
+    ),
+}
+
+
+@needs_categories
+@pytest.mark.filterwarnings("ignore:X has feature names")
+@pytest.mark.parametrize("ordered", [False, True])
+@pytest.mark.parametrize("kind", LEVELS)
+def test_scikit_learn_tells_levels_missing_values_and_unseen_levels_apart(kind, ordered, rng):
+    levels, later = LEVELS[kind]
+    codes = rng.integers(-1, len(levels), 300)
+    X, y = pd.DataFrame({"c": pd.Categorical.from_codes(codes, levels, ordered)}), np.where(codes < 0, 9.0, codes)
+    model = RandomForestRegressor(3, random_state=0, device="cpu").fit(X, y)
+    rows = (pl if kind == "polars" else pd).DataFrame({"c": later})
+    assert len(set(model.predict(rows))) >= 3
+    assert model.to_sklearn().predict(rows).tolist() == model.predict(rows).tolist()
+    assert model[1].predict(rows).tolist() == model.predict_trees(rows)[:, 1].tolist()
+
+
+def many_levels(n_levels):
+    codes = np.arange(n_levels * 30) % n_levels
+    model = RandomForestRegressor(2, categorical_features=[0], random_state=0, device="cpu")
+    return model.fit(codes[:, None], np.sin(codes))
+
+
+@needs_categories
+def test_scikit_learn_holds_256_levels_and_255_beside_the_unseen_one():
+    rows = np.append(np.nan, np.arange(256))[:, None]
+    for model in (many_levels(255), many_levels(256)):
+        assert (model.to_sklearn().predict(rows) == model.predict(rows)).all()
+    with pytest.raises(ValueError, match="unknown categories"):
+        model.to_sklearn().predict([[256]])
+
+
+def test_levels_that_share_a_rank_go_the_same_way():
+    model, X = fitted("numbers"), in_float32(table(1))
+    model.forest_ = dataclasses.replace(model.forest_, ranks=model.forest_.ranks // 4 * 4)
+    run, description = onnx_runner(model)
+    matrix, expected = server_input(X, description), model.predict(X)
+    np.testing.assert_allclose(run(matrix)[0], expected, rtol=1e-12)
+    assert (treelite.gtil.predict(model.to_treelite(), matrix).ravel() == expected).all()
+    if sklearn_export.HAS_CATEGORIES:
+        assert (model.to_sklearn().predict(in_seconds(X)) == expected).all()
+
+
+def test_infinity_is_the_largest_or_smallest_value_and_not_a_missing_one():
+    X, y = np.array([[0.0], [1.0], [np.nan]]), np.array([0.0, 1.0, 9.0])
+    model = RandomForestRegressor(1, bootstrap=False, device="cpu").fit(X, y)
+    assert np.inf in model.forest_.threshold
+    rows = np.array([[-np.inf], [np.inf], [np.nan]])
+    assert onnx_runner(model)[0](rows)[0].tolist() == [0, 1, 9]
+    assert treelite.gtil.predict(model.to_treelite(), rows).ravel().tolist() == [0, 1, 9]
+
+
+def test_a_tree_too_deep_for_onnxruntime_is_refused():
+    def chain(depth):
+        X = np.arange(depth + 1.0)[:, None]
+        return RandomForestClassifier(1, bootstrap=False, device="cpu").fit(X, X[:, 0] % 2), X
+
+    model, X = chain(onnx_export.MAX_DEPTH)
+    with pytest.warns(UserWarning, match="5,000 splits deep.*stack"):
+        model.to_onnx()
+    model, X = chain(onnx_export.MAX_DEPTH + 1)
+    with pytest.raises(ValueError, match=r"5,001 splits deep.*max_depth"):
+        model.to_onnx()
+    assert (treelite.gtil.predict(model.to_treelite(), X)[:, 0].argmax(axis=1) == X[:, 0] % 2).all()
 
 
 def test_float32_values_beside_a_threshold_and_missing_ones_go_our_way():
@@ -259,18 +357,38 @@ def test_estimators_follow_the_model():
     assert first[5].n_classes_ == 4
 
 
+def test_a_forest_is_a_sequence_of_its_trees():
+    model = fitted("numbers", categories=False)
+    assert len(model) == 7 and list(model) == list(model.estimators_)
+    assert model[-1] is model.estimators_[6] and model[::3] == [model[0], model[3], model[6]]
+    with pytest.raises(IndexError):
+        model[7]
+    assert len(model.set_params(n_estimators=9)) == 7
+
+
+def test_a_forest_is_one_true_object_to_python_numpy_and_pandas(monkeypatch):
+    monkeypatch.setattr(sklearn_export, "Tree", lambda *_: pytest.fail("a tree was built"))
+    for model in (RandomForestRegressor(), fitted("numbers", categories=False), many_levels(257)):
+        assert model
+        assert np.array([model, model]).tolist() == [model, model]
+        assert pd.DataFrame({"estimator": [model]}).estimator[0] is model
+
+
 def test_nothing_is_exported_before_the_fit():
     model = RandomForestClassifier()
     assert not hasattr(model, "estimators_")
-    for export in (model.to_sklearn, model.to_onnx, model.to_treelite):
+    for export in (model.to_sklearn, model.to_onnx, model.to_treelite, model.__len__, model.__iter__):
         with pytest.raises(NotFittedError):
             export()
 
 
-def test_categories_are_refused_with_the_reason():
-    model = fitted("numbers")
-    for ask in (model.to_sklearn, lambda: model.estimators_):
-        with pytest.raises(ValueError, match=r"'town' is a category.*to_onnx"):
+@pytest.mark.parametrize(("n_levels", "cause"), [(3, "only from version 1.10"), (257, "257 levels.*at most 256")])
+def test_categories_that_scikit_learn_cannot_hold_are_refused_with_the_reason(n_levels, cause, monkeypatch):
+    monkeypatch.setattr(sklearn_export, "HAS_CATEGORIES", n_levels > 3)
+    model = many_levels(n_levels)
+    assert len(model) == 2 and not hasattr(model, "estimators_")
+    for ask in (model.to_sklearn, lambda: model.estimators_, lambda: model[0], lambda: iter(model)):
+        with pytest.raises(ValueError, match=f"'x0'.*{cause}.*to_onnx"):
             ask()
 
 
@@ -278,7 +396,11 @@ def test_categories_are_refused_with_the_reason():
 def test_looking_at_a_model_builds_no_tree(categories, monkeypatch):
     monkeypatch.setattr(sklearn_export, "Tree", lambda *_: pytest.fail("a tree was built"))
     model, X = fitted("text labels", categories), table(0, categories=categories)
-    assert hasattr(model, "estimators_") == ("estimators_" in dir(model)) == (not categories)
+    assert (
+        hasattr(model, "estimators_")
+        == ("estimators_" in dir(model))
+        == (sklearn_export.HAS_CATEGORIES or not categories)
+    )
     assert "forest_" in dict(inspect.getmembers(model))
     search = GridSearchCV(clone(model), {"max_depth": [2]}, cv=2).fit(X, target(X, "flags"))
     calibrated = CalibratedClassifierCV(clone(model), cv=2).fit(X, target(X, "flags"))

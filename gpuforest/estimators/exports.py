@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
+
+import numpy as np
 
 
 class ExportMixin:
@@ -16,10 +18,31 @@ class ExportMixin:
 
     @property
     def estimators_(self: Any) -> Sequence[Any]:
-        """The trees as scikit-learn's, each built when it is first used. A model with categories has none."""
+        """The trees as scikit-learn's, each built when it is first used. Categories need scikit-learn 1.10."""
         from ..export.sklearn import Estimators
 
         return self._cached(f"estimators, {getattr(self, 'voting', 'soft')} voting", lambda: Estimators(self))
+
+    def __len__(self: Any) -> int:
+        """The number of trees."""
+        self._check_fitted()
+        return self.forest_.n_trees
+
+    def __getitem__(self, index: int | slice) -> Any:
+        return self.estimators_[index]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.estimators_)
+
+    def __bool__(self) -> bool:
+        """Without this, `if model:` would ask for the length, which an unfitted model lacks."""
+        return True
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        """NumPy would otherwise turn a list of models into a matrix of their trees, and build every one."""
+        holder = np.empty((), object)
+        holder[()] = self
+        return holder
 
     def to_sklearn(self) -> Any:
         """scikit-learn's forest of the same name, which predicts as this one does on float32 input."""

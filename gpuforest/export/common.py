@@ -11,6 +11,7 @@ import numpy as np
 from ..forest import Forest
 
 SMALLER_MODEL = "Fit a smaller forest, with fewer n_estimators, a higher min_samples_leaf or a max_leaf_nodes."
+LEVEL_KINDS = ("category", "ordered")  # the kinds of column whose numbers are indices into their levels
 
 
 def library(name: str) -> Any:
@@ -50,7 +51,7 @@ def plain_labels(labels: np.ndarray) -> np.ndarray:
 def metadata(model: Any) -> str:
     """JSON that tells a server how to build the input, and what the classes stand for."""
     columns = [
-        {"name": name, "kind": kind} | ({"levels": levels} if kind == "category" else {})
-        for name, kind, levels in model.schema_.columns
+        {"name": column.name, "kind": column.kind} | ({"levels": column.levels} if column.kind in LEVEL_KINDS else {})
+        for column in model.schema_.columns
     ]
     return json.dumps({"columns": columns, "classes": [plain_labels(known).tolist() for known in model._classes]})

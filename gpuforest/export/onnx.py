@@ -14,12 +14,16 @@ import numpy as np
 
 from .. import __version__
 from ..forest import Forest
+from ..kernels.cpu.trees import node_depths
 from ..kernels.rules.layout import LEAF
+from ..warn import warn
 from .common import SMALLER_MODEL, library, metadata, plain_labels, voting_forest
 
 onnx = library("onnx")
 
 MAX_BYTES = 2**31 - 1  # of a Protocol Buffers message
+# onnxruntime loads a tree by recursion, with up to 1 KiB of stack for each level, and dies when the stack runs out.
+MAX_DEPTH, _DEPTH_FOR_ANY_STACK = 5000, 1000
 _SPLIT_BYTES = 46  # at most, with one leaf
 _OPSETS, _IR_VERSION = {"": 21, "ai.onnx.ml": 5}, 10
 _DOUBLE, _INT64 = onnx.TensorProto.DOUBLE, onnx.TensorProto.INT64
@@ -173,10 +177,26 @@ def _check_size(forest: Forest, by_table: bool, n_other_bytes: int) -> None:
         )
 
 
+def _check_depth(forest: Forest) -> None:
+    depth = int(node_depths(forest.nodes).max())
+    cure = f"Fit with max_depth={_DEPTH_FOR_ANY_STACK} or less, or use to_treelite()."
+    if depth > MAX_DEPTH:
+        raise ValueError(
+            f"A tree is {depth:,} splits deep, and the limit for ONNX is {MAX_DEPTH:,}, because deeper trees can crash "
+            f"onnxruntime. {cure}"
+        )
+    if depth > _DEPTH_FOR_ANY_STACK:
+        warn(
+            f"A tree is {depth:,} splits deep. onnxruntime may crash unless the thread that loads it has 8 MiB of "
+            f"stack, as is usual on Linux but not on Windows. {cure}"
+        )
+
+
 def to_onnx(model: Any) -> Any:
     forest, description, n_outputs = voting_forest(model), metadata(model), model.n_outputs_
     by_table = bool(np.count_nonzero(forest.values, axis=1).max(initial=0) > 1)
     _check_size(forest, by_table, 2 * len(description) + (n_outputs << 12))
+    _check_depth(forest)
     proto = onnx.ModelProto(ir_version=_IR_VERSION, producer_name="gpuforest", producer_version=__version__)
     proto.opset_import.extend(onnx.helper.make_opsetid(*opset) for opset in _OPSETS.items())
     proto.metadata_props.add(key="gpuforest", value=description)

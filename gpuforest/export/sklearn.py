@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,8 +16,12 @@ from ..forest import Forest
 from ..kernels.cpu import trees
 from ..kernels.rules.layout import ENTROPY, POISSON
 from ..storage.model import ordinary_class
-from .common import padded, voting_forest
+from ..tables import Schema
+from .common import LEVEL_KINDS, padded, voting_forest
+from .encoder import MAX_CODES, encoded_features, level_encoder
 
+HAS_CATEGORIES = "left_cat_bitset" in NODE_DTYPE.names  # from scikit-learn 1.10
+_LEAF, _THRESHOLD, _SET_OF_LEVELS = -1, 0, 1  # its kinds of split
 _FITTED = ("n_features_in_", "feature_names_in_", "n_outputs_", "classes_", "n_classes_")
 _OUT_OF_BAG = ("oob_score_", "oob_prediction_", "oob_decision_function_")
 
@@ -55,16 +60,42 @@ def _node_records(tree: Forest) -> np.ndarray:
     return nodes
 
 
+def _add_level_sets(nodes: np.ndarray, tree: Forest, n_levels: np.ndarray) -> None:
+    """Turn each cut of a category's ranks into the set of levels that go left. The unseen level follows the others."""
+    nodes["split_kind"] = np.where(tree.is_leaf, _LEAF, _THRESHOLD)
+    for feature in np.flatnonzero(n_levels):
+        splits = np.flatnonzero(tree.feature == feature)
+        ranks = tree.ranks[0, tree.category_starts[feature] :][: min(n_levels[feature] + 1, MAX_CODES)]
+        left = np.zeros((len(splits), MAX_CODES), bool)
+        left[:, : len(ranks)] = ranks <= tree.threshold[splits, None]
+        nodes["left_cat_bitset"][splits] = np.packbits(left, axis=1, bitorder="little").view("<u4")
+        nodes["split_kind"][splits], nodes["threshold"][splits] = _SET_OF_LEVELS, -np.inf
+
+
+def _check_categories(schema: Schema) -> None:
+    for column in (column for column in schema.columns if column.kind in LEVEL_KINDS):
+        if column.kind == "category" and len(column.levels) > MAX_CODES:
+            cause = f"has {len(column.levels):,} levels, and they hold at most {MAX_CODES}. Use"
+        elif not HAS_CATEGORIES:
+            cause = f"is a category, which they hold only from version 1.10, not {sklearn.__version__}. Upgrade, use"
+        else:
+            continue
+        raise NotExpressibleError(
+            f"scikit-learn's trees cannot express this model: column {column.name!r} {cause} to_onnx() or "
+            "to_treelite(), or fit on integer codes with categorical_features=None."
+        )
+
+
+def _category_attributes(mask: np.ndarray | None, encoder: Any) -> dict[str, Any]:
+    """What scikit-learn's forests and trees know of their categories. With no `encoder`, X must hold codes."""
+    return {"categorical_features": mask, "is_categorical_": mask, "_preprocessor": encoder} if HAS_CATEGORIES else {}
+
+
 def _empty_forest(model: Any) -> Any:
     """scikit-learn's estimator of the same name, with the parameters that both have."""
-    if categories := [name for name, kind, _ in model.schema_.columns if kind == "category"]:
-        raise NotExpressibleError(
-            f"scikit-learn's trees cannot express this model: column {categories[0]!r} is a category, which is split "
-            "by sets of levels, and they have only thresholds. Use to_onnx() or to_treelite(), or fit on integer "
-            "codes with categorical_features=None."
-        )
+    _check_categories(model.schema_)
     forest = getattr(sklearn.ensemble, ordinary_class(model).__name__)()
-    return forest.set_params(**{name: getattr(model, name) for name in forest.get_params()})
+    return forest.set_params(**{name: getattr(model, name) for name in forest.get_params() if hasattr(model, name)})
 
 
 class Estimators(Sequence[Any]):
@@ -78,7 +109,13 @@ class Estimators(Sequence[Any]):
         self._forest, self._voters, self._criterion = model.forest_.host, voting_forest(model), model._criterion
         self._n_features, self._n_outputs = model.n_features_in_, model.n_outputs_
         self._n_classes = [len(known) for known in model._classes]
+        self._schema, self._n_levels = model.schema_, model.schema_.n_levels
+        self.encoded = encoded_features(model.schema_)
         self._built: dict[int, Any] = {}
+
+    @functools.cached_property
+    def encoder(self) -> Any:
+        return level_encoder(self._schema)
 
     def __len__(self) -> int:
         return self._forest.n_trees
@@ -91,7 +128,7 @@ class Estimators(Sequence[Any]):
         if isinstance(number, range):
             return [self[i] for i in number]
         if number not in self._built:
-            self._built[number] = self._estimator(number)
+            self._built[number] = self.build(number, self.encoder)
         return self._built[number]
 
     def _structure(self, number: int) -> Tree:
@@ -104,15 +141,19 @@ class Estimators(Sequence[Any]):
         nodes["impurity"] = impurity / self._n_outputs
         if self._voters is not self._forest:
             values = self._voters.tree(number).node_values()
-        structure = Tree(self._n_features, np.array(self._n_classes or [1] * self._n_outputs, np.intp), self._n_outputs)
+        shape = [self._n_features, np.array(self._n_classes or [1] * self._n_outputs, np.intp), self._n_outputs]
+        if HAS_CATEGORIES:
+            _add_level_sets(nodes, tree, self._n_levels)
+            shape.append(np.where(self._n_levels > 0, self._n_levels, -1).astype(np.intp))
+        structure = Tree(*shape)
         depth, values = int(trees.node_depths(tree.nodes).max()), padded(values, self._n_classes)
         structure.__setstate__({"max_depth": depth, "node_count": len(nodes), "nodes": nodes, "values": values})
         return structure
 
-    def _estimator(self, number: int) -> Any:
+    def build(self, number: int, encoder: Any) -> Any:
         """As in scikit-learn's forests, a tree's classes are indices into the forest's."""
         estimator = copy.copy(self.template)
-        estimator.tree_ = self._structure(number)
+        vars(estimator).update(_category_attributes(self.encoded, encoder), tree_=self._structure(number))
         estimator.n_features_in_, estimator.n_outputs_ = self._n_features, self._n_outputs
         if self._n_classes:
             classes, counts = [np.arange(float(n)) for n in self._n_classes], np.array(self._n_classes, np.intp)
@@ -121,8 +162,11 @@ class Estimators(Sequence[Any]):
 
 
 def to_sklearn(model: Any) -> Any:
+    """The forest encodes X once, so its trees get no encoder."""
     model._check_fitted()
-    forest, state = _empty_forest(model), vars(model)
+    forest, estimators, state = _empty_forest(model), Estimators(model), vars(model)
+    vars(forest).update(_category_attributes(estimators.encoded, estimators.encoder))
     vars(forest).update(copy.deepcopy({name: state[name] for name in (*_FITTED, *_OUT_OF_BAG) if name in state}))
-    forest.estimator_, forest.estimators_ = forest.estimator, list(Estimators(model))
+    forest.estimator_ = forest.estimator
+    forest.estimators_ = [estimators.build(number, None) for number in range(len(estimators))]
     return forest

@@ -1,0 +1,75 @@
+"""The step that turns levels into codes for scikit-learn's trees, made only of scikit-learn's and NumPy's own parts.
+
+Its forests encode an unknown level as a missing value. Ours send the two different ways, so this encoder gives
+unknown levels of a category the code after the last level's. An ordered column's codes meet ordinary thresholds.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from operator import methodcaller
+from typing import Any
+
+import numpy as np
+from sklearn.compose import ColumnTransformer
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer, OrdinalEncoder
+from sklearn.utils import check_array
+
+from ..tables.schema import Column, Schema
+from .common import LEVEL_KINDS
+
+MAX_CODES = 256  # the bits of a split's set of levels
+_MISSING_AS_TEXT = ("nan", "None", "<NA>", "NaT")
+_WHOLE_INTERVAL = re.compile(r"([(\[]-?\d+)(, -?\d+)([)\]])")
+
+
+def _equal_values(level: Any) -> list[Any]:
+    """The forms in which a level may come. A missing value, for one, makes floats of a column's whole numbers."""
+    if isinstance(level, str):
+        return [np.str_(level), f"{level}.0" if level.isdigit() else _WHOLE_INTERVAL.sub(r"\1.0\2.0\3", level)]
+    with np.errstate(over="ignore"):
+        floats = [form for form in (np.float32(level), float(level)) if float(form) == level]
+    return [*floats, int(level)] if isinstance(level, int) else floats
+
+
+def _codes(levels: tuple, spell: Callable[[Any], str]) -> dict[str, float]:
+    """The code for each text."""
+    codes = dict.fromkeys(_MISSING_AS_TEXT, np.nan)
+    codes |= {spell(value): code for code, level in enumerate(levels) for value in _equal_values(level)}
+    return codes | {spell(level): code for code, level in enumerate(levels)}
+
+
+def _column_encoder(column: Column) -> Any:
+    """Values are matched by their text, as intervals and the like must be. Quotes tell a level "None" from None."""
+    spell = repr if set(column.levels) & set(_MISSING_AS_TEXT) else str
+    codes = _codes(column.levels, spell)
+    unknown = max(len(column.levels), 1) if column.kind == "category" else np.nan
+    positions = OrdinalEncoder(categories=[np.array(list(codes), object)], dtype=np.intp)
+    if unknown != MAX_CODES:  # otherwise no code is left, and an unknown level is an error
+        positions.set_params(handle_unknown="use_encoded_value", unknown_value=len(codes))
+    return make_pipeline(
+        FunctionTransformer(np.fromiter, kw_args={"dtype": object}),
+        FunctionTransformer(np.vectorize(spell)),
+        FunctionTransformer(methodcaller("reshape", -1, 1)),
+        positions,
+        FunctionTransformer(np.array([*codes.values(), unknown], np.float32).take),
+    )
+
+
+def encoded_features(schema: Schema) -> np.ndarray | None:
+    """The mask of the columns that have levels, if any have."""
+    mask = np.array([column.kind in LEVEL_KINDS for column in schema.columns])
+    return mask if mask.any() else None
+
+
+def level_encoder(schema: Schema) -> Any:
+    """What scikit-learn keeps as `_preprocessor`: a fitted transformer with the two parts that it looks for."""
+    if (has_levels := encoded_features(schema)) is None:
+        return None
+    columns = [schema.columns[j] for j in np.flatnonzero(has_levels)]
+    categories = ColumnTransformer([(str(i), _column_encoder(column), i) for i, column in enumerate(columns)])
+    numbers = FunctionTransformer(check_array, kw_args={"dtype": np.float32, "ensure_all_finite": False})
+    encoder = ColumnTransformer([("categorical", categories, has_levels), ("numerical", numbers, ~has_levels)])
+    return encoder.set_output(transform="default").fit(np.full((1, len(has_levels)), np.nan))
