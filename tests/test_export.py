@@ -192,6 +192,7 @@ def test_scikit_learn_predicts_what_we_do_on_float32(case, categories):
     assert b"gpuforest" not in pickled
     theirs, rows = pickle.loads(pickled), in_seconds(X)
     assert type(theirs) is getattr(sklearn.ensemble, type(model).__name__)
+    assert np.array_equal(model.is_categorical_, X.columns.isin(["town", "size", "grade"]) if categories else None)
     assert (theirs.apply(rows) == model.apply(X)).all()
     assert theirs.predict(rows).tolist() == model.predict(X).tolist()
     if hasattr(model, "classes_"):

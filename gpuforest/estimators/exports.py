@@ -23,6 +23,14 @@ class ExportMixin:
 
         return self._cached(f"estimators, {getattr(self, 'voting', 'soft')} voting", lambda: Estimators(self))
 
+    @property
+    def is_categorical_(self: Any) -> np.ndarray | None:
+        """As in scikit-learn, the mask of the features that have levels, or None if none has."""
+        from ..export.common import level_features
+
+        self._check_fitted()
+        return level_features(self.schema_)
+
     def __len__(self: Any) -> int:
         """The number of trees."""
         self._check_fitted()

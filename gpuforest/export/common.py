@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..forest import Forest
+from ..tables import Schema
 
 SMALLER_MODEL = "Fit a smaller forest, with fewer n_estimators, a higher min_samples_leaf or a max_leaf_nodes."
 LEVEL_KINDS = ("category", "ordered")  # the kinds of column whose numbers are indices into their levels
@@ -28,6 +29,12 @@ def voting_forest(model: Any) -> Forest:
     """The forest whose mean values the model predicts, on the host."""
     model._check_fitted()
     return model._voting_forest(model.forest_.host, model._classes)
+
+
+def level_features(schema: Schema) -> np.ndarray | None:
+    """The mask of the columns that have levels, if any have."""
+    mask = np.array([column.kind in LEVEL_KINDS for column in schema.columns])
+    return mask if mask.any() else None
 
 
 def padded(values: np.ndarray, n_classes: list[int]) -> np.ndarray:

@@ -18,7 +18,7 @@ from sklearn.preprocessing import FunctionTransformer, OrdinalEncoder
 from sklearn.utils import check_array
 
 from ..tables.schema import Column, Schema
-from .common import LEVEL_KINDS
+from .common import level_features
 
 MAX_CODES = 256  # the bits of a split's set of levels
 _MISSING_AS_TEXT = ("nan", "None", "<NA>", "NaT")
@@ -58,15 +58,9 @@ def _column_encoder(column: Column) -> Any:
     )
 
 
-def encoded_features(schema: Schema) -> np.ndarray | None:
-    """The mask of the columns that have levels, if any have."""
-    mask = np.array([column.kind in LEVEL_KINDS for column in schema.columns])
-    return mask if mask.any() else None
-
-
 def level_encoder(schema: Schema) -> Any:
     """What scikit-learn keeps as `_preprocessor`: a fitted transformer with the two parts that it looks for."""
-    if (has_levels := encoded_features(schema)) is None:
+    if (has_levels := level_features(schema)) is None:
         return None
     columns = [schema.columns[j] for j in np.flatnonzero(has_levels)]
     categories = ColumnTransformer([(str(i), _column_encoder(column), i) for i, column in enumerate(columns)])

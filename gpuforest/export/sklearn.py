@@ -18,7 +18,7 @@ from ..kernels.rules.layout import ENTROPY, POISSON
 from ..storage.model import ordinary_class
 from ..tables import Schema
 from .common import LEVEL_KINDS, padded, voting_forest
-from .encoder import MAX_CODES, encoded_features, level_encoder
+from .encoder import MAX_CODES, level_encoder
 
 HAS_CATEGORIES = "left_cat_bitset" in NODE_DTYPE.names  # from scikit-learn 1.10
 _LEAF, _THRESHOLD, _SET_OF_LEVELS = -1, 0, 1  # its kinds of split
@@ -110,7 +110,7 @@ class Estimators(Sequence[Any]):
         self._n_features, self._n_outputs = model.n_features_in_, model.n_outputs_
         self._n_classes = [len(known) for known in model._classes]
         self._schema, self._n_levels = model.schema_, model.schema_.n_levels
-        self.encoded = encoded_features(model.schema_)
+        self._is_categorical = model.is_categorical_
         self._built: dict[int, Any] = {}
 
     @functools.cached_property
@@ -153,7 +153,7 @@ class Estimators(Sequence[Any]):
     def build(self, number: int, encoder: Any) -> Any:
         """As in scikit-learn's forests, a tree's classes are indices into the forest's."""
         estimator = copy.copy(self.template)
-        vars(estimator).update(_category_attributes(self.encoded, encoder), tree_=self._structure(number))
+        vars(estimator).update(_category_attributes(self._is_categorical, encoder), tree_=self._structure(number))
         estimator.n_features_in_, estimator.n_outputs_ = self._n_features, self._n_outputs
         if self._n_classes:
             classes, counts = [np.arange(float(n)) for n in self._n_classes], np.array(self._n_classes, np.intp)
@@ -165,7 +165,7 @@ def to_sklearn(model: Any) -> Any:
     """The forest encodes X once, so its trees get no encoder."""
     model._check_fitted()
     forest, estimators, state = _empty_forest(model), Estimators(model), vars(model)
-    vars(forest).update(_category_attributes(estimators.encoded, estimators.encoder))
+    vars(forest).update(_category_attributes(model.is_categorical_, estimators.encoder))
     vars(forest).update(copy.deepcopy({name: state[name] for name in (*_FITTED, *_OUT_OF_BAG) if name in state}))
     forest.estimator_ = forest.estimator
     forest.estimators_ = [estimators.build(number, None) for number in range(len(estimators))]
