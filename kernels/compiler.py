@@ -42,6 +42,23 @@ _STEP_PASSES = (
 RULES: list[Compiled] = []  # offered to the CUDA compiler when that is imported
 
 
+def _keep_intrinsics_apart() -> None:
+    """Before 0.67, Numba keeps only the latest device's code for an intrinsic, which the other device cannot lower."""
+    template, infer = templates._IntrinsicTemplate, templates._IntrinsicTemplate.generic
+
+    def generic(self: Any, args: Any, keywords: Any) -> Any:
+        if (signature := infer(self, args, keywords)) is not None:
+            self._overload_cache.setdefault((self.context, signature.args), self._overload_cache[signature.args])
+        return signature
+
+    template.generic = generic
+    template.get_impl_key = lambda self, signature: self._overload_cache[self.context, signature.args]
+
+
+if numba.version_info.short < (0, 67):
+    _keep_intrinsics_apart()
+
+
 def expire_with_sources(function: Compiled) -> Compiled:
     """Tie a kernel's disk cache to all of this folder: Numba watches only the file that defines it."""
     function.__qualname__ += f"_{_DIGEST}"
