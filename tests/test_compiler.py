@@ -1,6 +1,5 @@
 """The compilers of both devices share one process."""
 
-import numba
 import numpy as np
 
 from gpuforest.kernels.rules.primitives import i32

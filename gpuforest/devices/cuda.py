@@ -8,18 +8,15 @@ from collections.abc import Callable, Iterable, Iterator
 import cupy
 import numpy as np
 
-from ..kernels.compiler import Compiled
-from ..kernels.cuda import encode, finish, sample, vote
-from ..kernels.cuda.warp import WARP
-from ..kernels.rules.finish import LeafWork
-from ..kernels.rules.layout import Array, Entries, Limits, Nodes, Sampling, Voters, Work
+from ..kernels.cuda import sample, vote
+from ..kernels.rules.layout import Array, Entries, Limits, Sampling, Voters, Work
 from ..kernels.rules.random import BLOCK_ROWS
+from . import leaves, quantize
 from .base import Device, Item, Result
 from .launch import THREADS, blocks_for, launch
 from .levels import Batch, bytes_per_entry
 
 _MOST_ENTRIES = 1 << 29  # fills any GPU, and keeps positions within an int32
-_BUSY_WARPS = 8192
 
 
 class CudaDevice(Device):
@@ -40,10 +37,7 @@ class CudaDevice(Device):
         n_batches = math.ceil(n_trees / max(min(int(most_entries / n_entries), 4096), 1))
         return math.ceil(n_trees / n_batches)
 
-    def encode(self, X: Array, borders: Array, starts: Array) -> Array:
-        codes = cupy.empty(X.shape, np.uint16)
-        launch(encode.encode, blocks_for(X.size), THREADS, cupy.ascontiguousarray(X), borders, starts, codes)
-        return codes
+    encode = staticmethod(quantize.encode)
 
     def draw(self, sampling: Sampling, keys: Array, targets: Array) -> tuple[Entries, np.ndarray]:
         def run(cursors: Array, n_entries: int) -> Entries:
@@ -70,20 +64,9 @@ class CudaDevice(Device):
     def split(self, work: Work, columns: Array, jobs: np.ndarray) -> np.ndarray:
         return Batch(work).split(jobs)
 
-    def write_splits(self, work: Work, bounds: Array, leaf_at: Array, nodes: Nodes) -> None:
-        launch(finish.write_splits, blocks_for(len(bounds)), THREADS, work, bounds, leaf_at, nodes)
-
-    def _over_leaves(self, kernel: Compiled, work: LeafWork) -> None:
-        """Few leaves are large ones: give those a warp each."""
-        per_warp = min(math.ceil(len(work.links) / _BUSY_WARPS), WARP)
-        per_warp = max(per_warp, min(WARP * len(work.links) // len(work.entries.rows), WARP))
-        launch(kernel, blocks_for(WARP * math.ceil(len(work.links) / per_warp)), THREADS, work, per_warp)
-
-    def mark_pure_leaves(self, work: LeafWork) -> None:
-        self._over_leaves(finish.mark_pure_leaves, work)
-
-    def describe_leaves(self, work: LeafWork) -> None:
-        self._over_leaves(finish.describe_leaves, work)
+    write_splits = staticmethod(leaves.write_splits)
+    mark_pure_leaves = staticmethod(leaves.mark_pure_leaves)
+    describe_leaves = staticmethod(leaves.describe_leaves)
 
     def vote(self, forest: Voters, X: Array, drawn: Array, sums: Array) -> None:
         launch(vote.vote, blocks_for(len(X)), THREADS, forest, cupy.ascontiguousarray(X), drawn, sums)

@@ -1,0 +1,33 @@
+"""The host's side of turning a grown batch into nodes and leaves on a GPU."""
+
+from __future__ import annotations
+
+import math
+
+from ..kernels.compiler import Compiled
+from ..kernels.cuda import finish
+from ..kernels.cuda.warp import WARP
+from ..kernels.rules.finish import LeafWork
+from ..kernels.rules.layout import Array, Nodes, Work
+from .launch import THREADS, blocks_for, launch
+
+_BUSY_WARPS = 8192
+
+
+def write_splits(work: Work, bounds: Array, leaf_at: Array, nodes: Nodes) -> None:
+    launch(finish.write_splits, blocks_for(len(bounds)), THREADS, work, bounds, leaf_at, nodes)
+
+
+def _over_leaves(kernel: Compiled, work: LeafWork) -> None:
+    """Few leaves are large ones: give those a warp each."""
+    per_warp = min(math.ceil(len(work.links) / _BUSY_WARPS), WARP)
+    per_warp = max(per_warp, min(WARP * len(work.links) // len(work.entries.rows), WARP))
+    launch(kernel, blocks_for(WARP * math.ceil(len(work.links) / per_warp)), THREADS, work, per_warp)
+
+
+def mark_pure_leaves(work: LeafWork) -> None:
+    _over_leaves(finish.mark_pure_leaves, work)
+
+
+def describe_leaves(work: LeafWork) -> None:
+    _over_leaves(finish.describe_leaves, work)
