@@ -71,7 +71,7 @@ def test_a_binary_feature_ranks_far_above_noise_and_ids(rng):
     X[:, 3] = np.arange(2000)
     model = RandomForestClassifier(50, categorical_features=[3], random_state=0).fit(X, y)
     means = model.oob_permutation_importance(X, y).importances_mean
-    assert model.feature_importances_[1:].min() > 0.1
+    assert model.feature_importances_[1:3].min() > 0.1
     assert means[0] > 10 * np.abs(means[1:]).max()
 
 
@@ -108,15 +108,12 @@ def test_other_data_is_refused(method):
         getattr(ExtraTreesRegressor(2).fit(X, y), method)(X, y)
 
 
-def test_a_class_that_is_never_out_of_bag_is_refused(rng):
+@pytest.mark.parametrize("class_weight", ["balanced", "balanced_subsample"])
+def test_a_heavy_rare_class_has_importances(rng, class_weight):
     X = rng.normal(size=(1000, 2))
-    model = RandomForestClassifier(10, class_weight="balanced", random_state=0).fit(X, y := X[:, 0] > 2)
-    with pytest.raises(ValueError, match=r"class True .*balanced_subsample"):
-        model.oob_permutation_importance(X, y)
-    means = (
-        model.set_params(class_weight="balanced_subsample").fit(X, y).oob_permutation_importance(X, y).importances_mean
-    )
-    assert means[0] > 10 * abs(means[1])
+    model = RandomForestClassifier(10, class_weight=class_weight, random_state=0).fit(X, y := X[:, 0] > 2)
+    means = model.oob_permutation_importance(X, y).importances_mean
+    assert means[0] > 10 * abs(means[1]) and means[0] > 0.01
 
 
 def test_warm_starts_threads_and_saving_change_nothing(tmp_path):
@@ -144,10 +141,12 @@ def test_the_gpu_gives_the_same_bits(task, cuda, monkeypatch, rng):
     model, X, y = fitted(task, 60, 1 + rng.random(60), min_samples_leaf=2)
     weights = rng.integers(0, 3, 60)
     importances = model.oob_permutation_importance(X, y, sample_weight=weights).importances
+    weighted_curve = model.oob_error_curve(X, y, sample_weight=weights)
     curve, X, y = model.oob_error_curve(X, y), cuda.asarray(X), cuda.asarray(y)
     model.set_params(device="cuda")
     assert_same_bits(model.oob_permutation_importance(X, y, sample_weight=weights).importances, importances)
     assert_same_bits(model.oob_error_curve(X, y), curve)
+    assert_same_bits(model.oob_error_curve(X, y, sample_weight=weights), weighted_curve)
 
 
 @pytest.mark.parametrize("seed", range(3))

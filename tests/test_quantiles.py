@@ -43,8 +43,15 @@ def test_quantiles_are_those_of_the_rows_in_the_leaves(task, n_rows, parameters,
     weights = rng.integers(0, 4, n_rows).astype(float)
     model, X, y = fitted(task, n_rows, weights, quantiles=True, **parameters)
     check(model._quantile_data, model.forest_)
-    shares = row_weights(model, X, draw_counts(model, n_rows) if model.bootstrap else [weights] * 4)
+    per_draw = model._draws[0].sampling.weights
+    shares = row_weights(model, X, draw_counts(model, n_rows) * per_draw if model.bootstrap else [weights] * 4)
     assert_array_equal(model.predict_quantiles(NEW, LEVELS), weighted_quantiles(y, shares), strict=True)
+
+
+def test_quantiles_are_refused_with_a_constraint_that_they_would_break():
+    with pytest.raises(ValueError, match="cannot keep monotonic_cst"):
+        fitted("regression", quantiles=True, monotonic_cst=[1, 0, 0, 0, 0])
+    assert fitted("regression", quantiles=True, monotonic_cst=[0] * 5)[0].predict_quantiles(NEW, 0.5).shape == (30,)
 
 
 def test_exact_ties_and_the_ends():

@@ -171,6 +171,38 @@ def test_version_1_loads_for_good():
     np.testing.assert_allclose(model.feature_importances_, stored["importances"], rtol=1e-9)
 
 
+def weighted_fixtures_table():
+    i = np.arange(60)
+    X = np.c_[i * 37 % 60 / 60, i * 11 % 7, i * 13 % 40].astype(float)
+    return X, X[:, 0] * 10 + X[:, 1] % 3 + i % 5 / 4
+
+
+def test_a_version_1_model_with_weights_recomputes_its_own_draws(path):
+    """Version 0.2.0 fitted it, which drew heavy rows without limit and gave each level its own rank."""
+    gpuforest.load(FIXTURES / "version1-weighted.gpuforest").save(path)
+    model, (X, y) = gpuforest.load(path), weighted_fixtures_table()
+    stored, rows = json.loads((FIXTURES / "version1-weighted.json").read_text()), np.r_[X[:4], [[0.5, 99, 99]]]
+    assert model.predict(rows).tolist() == stored["predict"]
+    assert model.predict_quantiles(rows, [0.1, 0.5, 0.9]).tolist() == stored["quantiles"]
+    assert [drawn.tolist() for drawn in model.estimators_samples_] == stored["samples"]
+    assert model.oob_score_ == stored["oob_score"]
+    np.testing.assert_allclose(model.oob_permutation_importance(X, y).importances, stored["importances"], rtol=1e-12)
+    np.testing.assert_allclose(model.oob_error_curve(X, y), stored["curve"], rtol=1e-12)
+
+
+def test_a_version_1_model_that_never_left_a_class_out_has_no_importances():
+    model = gpuforest.load(FIXTURES / "version1-balanced.gpuforest")
+    with pytest.raises(ValueError, match=r"class True .*Fit it again"):
+        model.oob_permutation_importance(weighted_fixtures_table()[0], np.arange(60) < 2)
+
+
+def test_a_bootstrap_that_may_miss_its_heavy_row_is_saved(path):
+    X, y = weighted_fixtures_table()
+    model = RandomForestRegressor(30, max_samples=2.0, random_state=0).fit(X, y, np.r_[1e6, np.ones(59)])
+    model.save(path)
+    assert gpuforest.load(path).predict(X).tolist() == model.predict(X).tolist()
+
+
 def test_cut_altered_newer_and_foreign_files_are_refused(path):
     whole = (FIXTURES / "version1.gpuforest").read_bytes()
     places = [*range(40), *range(40, len(whole), 97), len(whole) - 1]

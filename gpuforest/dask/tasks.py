@@ -179,7 +179,7 @@ def encode_whole(model: Any, data: Any, seed: int, first_tree: int) -> Job:
 def describe(job: Job) -> tuple[Schema, Targets, Plan, str, int]:
     """The attributes of a `Trainer`, without any rows, and the fingerprint."""
     trainer = job.trainer()
-    targets = job.targets._replace(columns=job.targets.columns[:, :0].copy())
+    targets = job.targets._replace(columns=job.targets.columns[:, :0].copy(), weights=None)
     plan = dataclasses.replace(job.plan, targets=job.plan.targets[:, :0].copy(), used=None)
     return job.schema, targets, plan, trainer.device_name, trainer.fingerprint()
 

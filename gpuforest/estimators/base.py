@@ -20,14 +20,16 @@ from ..forest import Forest, join
 from ..kernels.rules.layout import Array
 from ..progress import tree_progress
 from ..tables import Schema, Table, prediction_table, training_table
-from ..training import placement
+from ..training import memory, placement
 from ..training.plan import Plan, make_plan
 from ..training.scheduler import Harvest, LocalTrainer, Trainer
 from ..training.targets import Targets, check_weights
 from ..warn import warn
 from .exports import ExportMixin
+from .frames import labelled_rows
 from .insight import InsightMixin
 from .parameters import Parameters
+from .warm import rerank, with_levels_of
 
 if TYPE_CHECKING:
     from ..training.checkpoint import Checkpoint
@@ -64,7 +66,8 @@ class BaseForest(ExportMixin, InsightMixin, MultiOutputMixin, Parameters):
     def _voting_forest(self, forest: Forest, classes: list[np.ndarray]) -> Forest:
         return forest
 
-    def _score_votes(self, votes: np.ndarray, targets: Targets) -> float:
+    def _score_votes(self, votes: np.ndarray, scored: np.ndarray, targets: Targets) -> float:
+        """`targets` are those of the rows that the mask `scored` picks from the votes."""
         raise NotImplementedError
 
     def _shape_oob(self, votes: Array, targets: Targets) -> Array:
@@ -74,8 +77,8 @@ class BaseForest(ExportMixin, InsightMixin, MultiOutputMixin, Parameters):
         """Grow the forest.
 
         X is an array, sparse matrix, data frame or device array, and may hold NaN. It may also be a path to Parquet
-        or CSV files; `y` and `sample_weight` then name columns. `checkpoint` names a folder that keeps finished
-        trees, from which the same call goes on after an interruption.
+        or CSV files. For those, and for a frame, `y` and `sample_weight` may name columns. `checkpoint` names a folder
+        that keeps finished trees, from which the same call goes on after an interruption.
         """
         self._check_parameters()
         warm = self.warm_start and self.__sklearn_is_fitted__()
@@ -106,14 +109,17 @@ class BaseForest(ExportMixin, InsightMixin, MultiOutputMixin, Parameters):
 
             data = training_data(X, y, weight=sample_weight, categorical_features=self.categorical_features)
             X, y, sample_weight = data.table, data.y, data.sample_weight
+        X, y, sample_weight = labelled_rows(X, y, sample_weight)
         if not warm:
             return training_table(X, self.categorical_features), y, sample_weight
-        return prediction_table(X, self.schema_, type(self).__name__), y, sample_weight
+        name = type(self).__name__
+        schema = self.schema_ if isinstance(X, Table) else with_levels_of(self.schema_, X, name)
+        return prediction_table(X, schema, name), y, sample_weight
 
     def _labelled(self, X: Any, y: Any, sample_weight: Any) -> tuple[Any, Any, Any]:
-        """The arguments as they are; or, if X is a path, its labelled rows and the columns that the others name."""
+        """The features, targets and weights, where the last two may name columns of a frame or of files."""
         if not isinstance(X, (str, os.PathLike)):
-            return X, y, sample_weight
+            return labelled_rows(X, y, sample_weight)
         from ..files import evaluation_data
 
         self._check_fitted()
@@ -130,7 +136,9 @@ class BaseForest(ExportMixin, InsightMixin, MultiOutputMixin, Parameters):
 
         def plan(on: Device) -> tuple[Targets, Plan]:
             targets, checked = self._targets(y, n_rows, on, known), check_weights(weights, n_rows)
-            return targets, make_plan(self.get_params(deep=False), self._random_cuts, seed, schema, targets, checked)
+            memory.check_classes(targets, bool(self.oob_score))
+            made = make_plan(self.get_params(deep=False), self._random_cuts, seed, schema, targets, checked)
+            return targets._replace(weights=checked if self.oob_score else None), made
 
         home = device if placement.holds_table(device, n_rows, len(schema.columns)) else CpuDevice(1)
         return placement.or_on_host(plan, home, 1)
@@ -160,7 +168,9 @@ class BaseForest(ExportMixin, InsightMixin, MultiOutputMixin, Parameters):
 
     def _train(self, trainer: Trainer, numbers: range, saved: Checkpoint | None) -> dict[str, Any]:
         """The fitted attributes."""
-        parts, draws = ([self.forest_], self._draws) if numbers.start else ([], [])
+        parts, draws = [], []
+        if numbers.start:
+            parts, draws = [rerank(self.forest_, self.schema_, trainer.schema)], self._draws
         fingerprint = trainer.fingerprint()
         if numbers.start and fingerprint != vars(self).get("_fingerprint"):
             fingerprint = -1  # the trees learned from different tables, so none is the training data
@@ -196,10 +206,13 @@ class BaseForest(ExportMixin, InsightMixin, MultiOutputMixin, Parameters):
             delattr(self, name)
 
     def _score_out_of_bag(self, votes: np.ndarray, targets: Targets) -> float:
-        scored = ~np.isnan(votes[:, 0])
+        """Of the rows that have votes and weight."""
+        columns, classes, weights = targets
+        scored = ~np.isnan(votes[:, 0]) & (weights is None or weights > 0)
         if not scored.any():
             return np.nan
-        return self._score_votes(votes[scored], Targets(to_host(targets.columns)[:, scored], targets.classes))
+        weights = None if weights is None else weights[scored]
+        return self._score_votes(votes, scored, Targets(to_host(columns)[:, scored], classes, weights))
 
     def _cached(self, name: str, make: Callable[[], Any]) -> Any:
         """Something derived from the fitted forest: made on first use, and not pickled."""
@@ -240,29 +253,43 @@ class BaseForest(ExportMixin, InsightMixin, MultiOutputMixin, Parameters):
         table = prediction_table(X, self.schema_, type(self).__name__)
         return table, choose_device("cpu" if self.device == "cpu" else "auto", self.n_jobs)
 
-    def _map_rows(self, X: Any, function: Callable[[Array, Device], Array], width: int) -> Array:
+    def _check_answers(self, table: Table, n_answers: int) -> None:
+        if not table.on_device:
+            what = f"{n_answers:,} answers for each of {table.n_rows:,} rows"
+            memory.check_room(what, 8 * table.n_rows * n_answers, "Pass fewer rows at a time.")
+
+    def _map_rows(self, X: Any, function: Callable[[Array, Device], Array], width: int, n_answers: int) -> Array:
+        """`function` takes `width` numbers for each row while it works, and returns `n_answers`."""
         table, device = self._prediction_input(X)
+        self._check_answers(table, n_answers)
         return voting.map_chunks(function, table, self.forest_.n_trees, width, device, self.n_jobs)
 
-    def _votes(self, X: Any, then: Callable[[Array], Array] = lambda votes: votes) -> Array:
-        """The trees' mean values for each row, or what `then` makes of each chunk of them."""
+    def _votes(self, X: Any, then: Callable[[Array], Array] | None = None) -> Array:
+        """The trees' mean values for each row, or the answer for each output that `then` makes of them."""
         self._check_fitted()
         forest = self._voting_forest(self.forest_, self._classes)
-        return self._map_rows(X, lambda chunk, on: then(voting.mean_votes(forest, chunk, on)), forest.values.shape[1])
+
+        def vote(chunk: Array, on: Device) -> Array:
+            votes = voting.mean_votes(forest, chunk, on)
+            return then(votes) if then else votes
+
+        width = forest.values.shape[1]
+        return self._map_rows(X, vote, width, self.n_outputs_ if then else width)
 
     def _tree_answers(self, X: Any, answers: Callable[[Array], Array]) -> Array:
         """(n_rows, n_trees, n_outputs), given what `answers` makes of the rows of the forest's values."""
         self._check_fitted()
         forest = self.forest_
         width = forest.n_trees * (4 * self.n_outputs_ + forest.values.shape[1] * bool(len(forest.values)))
-        return self._map_rows(X, lambda chunk, on: voting.tree_values(forest, chunk, on, answers), width)
+        n_answers = forest.n_trees * self.n_outputs_
+        return self._map_rows(X, lambda chunk, on: voting.tree_values(forest, chunk, on, answers), width, n_answers)
 
     def apply(self, X: Any) -> Array:
         """The leaf that each row reaches in each tree, (n_rows, n_trees), as a depth-first node number."""
         self._check_fitted()
         forest = self.forest_
         return self._map_rows(
-            X, lambda chunk, on: voting.find_leaves(forest, chunk, on).astype(np.intp), forest.n_trees
+            X, lambda chunk, on: voting.find_leaves(forest, chunk, on).astype(np.intp), forest.n_trees, forest.n_trees
         )
 
     def decision_path(self, X: Any) -> tuple[Any, np.ndarray]:

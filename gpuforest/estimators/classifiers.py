@@ -15,6 +15,7 @@ from ..kernels.rules.layout import Array
 from ..tables import Schema
 from ..training.targets import Targets, class_targets
 from .base import BaseForest
+from .metrics import apply_metric
 
 
 def _labels(indices: Array, classes: list[np.ndarray]) -> Array:
@@ -59,21 +60,22 @@ class ForestClassifier(ClassifierMixin, BaseForest):
             raise ValueError(f"voting must be 'soft' or 'hard', not {self.voting!r}.")
         return forest if self.voting == "soft" else forest.hardened(tuple(map(len, classes)))
 
-    def _score_votes(self, votes: np.ndarray, targets: Targets) -> float:
-        """As in scikit-learn, a metric gets the indices of classes."""
-        metric = self.oob_score if callable(self.oob_score) else None
-        truth, guess = targets.columns.T, likeliest(votes, [len(known) for known in targets.classes])
-        if metric is None:
-            return float((truth == guess).all(axis=1).mean())
-        return metric(truth[:, 0], guess[:, 0]) if len(targets.classes) == 1 else metric(truth, guess)
+    def _score_votes(self, votes: np.ndarray, scored: np.ndarray, targets: Targets) -> float:
+        truth, guess = targets.columns.T, likeliest(votes, [len(known) for known in targets.classes])[scored]
+        if not callable(self.oob_score):
+            return float(np.average((truth == guess).all(axis=1), weights=targets.weights))
+        labels = _labels(truth, targets.classes), _labels(guess, targets.classes)
+        return apply_metric(self.oob_score, *labels, targets.weights)
 
     def _shape_oob(self, votes: Array, targets: Targets) -> Array:
         """(n_rows, n_classes), or (n_rows, most classes, n_outputs)."""
         counts = [len(known) for known in targets.classes]
         if len(counts) == 1:
             return votes
-        outputs = np.split(votes, np.cumsum(counts)[:-1], axis=1)
-        return np.stack([np.pad(part, ((0, 0), (0, max(counts) - part.shape[1]))) for part in outputs], axis=2)
+        shaped = np.zeros((len(votes), max(counts), len(counts)))
+        for output, part in enumerate(np.split(votes, np.cumsum(counts)[:-1], axis=1)):
+            shaped[:, : counts[output], output] = part
+        return shaped
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

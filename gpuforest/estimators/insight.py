@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+import os
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from sklearn.utils import Bunch, check_random_state
 
-from ..devices import Device
+from ..devices import Device, array_module
 from ..devices.cpu import CpuDevice
 from ..insight import oob
 from ..insight.explanation import Explanation, check_count, check_index, explain
 from ..insight.impurity import impurity_importances
 from ..insight.shap import Explainer
 from ..insight.text import TreeText
+from ..kernels.rules.layout import Array
+from ..tables import Table
+from ..tables.inputs import open_input
 from ..training.fingerprint import fingerprint
 from ..training.placement import or_on_host
 from ..training.targets import check_weights
@@ -22,6 +27,16 @@ _NOT_TRAINING_DATA = (
     "X and y are not the data that this model was fitted on{}. Out-of-bag measures need the same rows in the same "
     "order. For other data use sklearn.inspection.permutation_importance, or the model's score."
 )
+
+
+def _in_columns(values: Array, positions: Sequence[int], n_columns: int) -> Array:
+    """Values with an axis 1 for the features, laid out as the columns of an input. Its other columns get 0."""
+    if positions == range(n_columns):
+        return values
+    xp = array_module(values)
+    spread = xp.zeros((len(values), n_columns, *values.shape[2:]))
+    spread[:, xp.asarray(positions)] = values
+    return spread
 
 
 class InsightMixin:
@@ -39,15 +54,26 @@ class InsightMixin:
         forest = self._voting_forest(self.forest_, self._classes)
         return self._cached("explainer" if forest is self.forest_ else "hard explainer", lambda: Explainer.of(forest))
 
+    def _feature_positions(self: Any, X: Any) -> tuple[Sequence[int], int]:
+        """Where each feature is among the columns of X, and how many those are."""
+        if isinstance(X, (str, os.PathLike, Table)):
+            return range(self.n_features_in_), self.n_features_in_
+        opened = open_input(X)
+        return self.schema_.locate(opened.names, opened.shape[1], type(self).__name__), opened.shape[1]
+
     def shap_values(self: Any, X: Any) -> Any:
         """Exact path-dependent SHAP values: with `expected_value_` they sum to `predict` or `predict_proba`.
 
-        The shape is (n_rows, n_features), with a last axis for a classifier's classes or a regressor's several
-        outputs. A classifier with several outputs gives a list.
+        The shape is that of X, with a last axis for a classifier's classes or a regressor's several outputs. A
+        classifier with several outputs gives a list. The columns are those of X in its order, and 0 for any that is
+        not a feature. For files they are the model's features.
         """
         table, device = self._prediction_input(X)
+        positions, n_columns = self._feature_positions(X)
+        self._check_answers(table, n_columns * self.forest_.values.shape[1])
         explainer, counts = self._explainer(), [len(known) for known in self._classes]
         outputs = or_on_host(lambda on: explainer.by_output(table, counts, on), device, self.n_jobs)
+        outputs = [_in_columns(values, positions, n_columns) for values in outputs]
         if not counts:
             return outputs[0] if self.n_outputs_ > 1 else outputs[0][..., 0]
         return outputs if self.n_outputs_ > 1 else outputs[0]
@@ -85,26 +111,24 @@ class InsightMixin:
         `importances_mean`, `importances_std` and `importances`, which here has a column for each tree. The unit is
         accuracy or R². Without a `random_state`, the mixing follows from the model's own seed.
         """
-        X, y, sample_weight = self._labelled(X, y, sample_weight)
-        data, device = self._training_data(X, y)
+        data, device = self._training_data(X, y, sample_weight)
         seed = data.draws[0].seed ^ 1 if random_state is None else check_random_state(random_state).randint(2**31)
-        weights = check_weights(sample_weight, data.table.n_rows)
-        return or_on_host(lambda on: oob.permutation_importance(data, weights, seed, on), device, self.n_jobs)
+        return or_on_host(lambda on: oob.permutation_importance(data, seed, on), device, self.n_jobs)
 
-    def oob_error_curve(self: Any, X: Any, y: Any) -> np.ndarray:
+    def oob_error_curve(self: Any, X: Any, y: Any, *, sample_weight: Any = None) -> np.ndarray:
         """The out-of-bag error of the first 1, 2, ... trees: the share misclassified, or the mean squared error.
 
-        X and y must be the training data.
+        X and y must be the training data. Rows count by `sample_weight`, and not at all if the fit gave them none.
         """
-        data, device = self._training_data(X, y)
+        data, device = self._training_data(X, y, sample_weight)
         return or_on_host(lambda on: oob.error_curve(data, on), device, self.n_jobs)
 
-    def _training_data(self: Any, X: Any, y: Any) -> tuple[oob.Training, Device]:
+    def _training_data(self: Any, X: Any, y: Any, sample_weight: Any) -> tuple[oob.Training, Device]:
         """Refuses any other data: trees would be scored on rows that they had learned."""
         self._check_fitted()
         if not all(draws.sampling.n_draws for draws in self._draws):
             raise ValueError("Without a bootstrap no row is out of bag. Fit with bootstrap=True.")
-        X, y, _ = self._labelled(X, y, None)
+        X, y, sample_weight = self._labelled(X, y, sample_weight)
         table, device = self._prediction_input(X)
         if sizes := {draws.sampling.n_rows for draws in self._draws} - {table.n_rows}:
             raise ValueError(_NOT_TRAINING_DATA.format(f": X has {table.n_rows:,} rows, not {sizes.pop():,}"))
@@ -112,4 +136,5 @@ class InsightMixin:
         same_classes = [known.tolist() for known in targets.classes] == [known.tolist() for known in self._classes]
         if not same_classes or fingerprint(table, targets, host) != vars(self).get("_fingerprint"):
             raise ValueError(_NOT_TRAINING_DATA.format(""))
+        targets = targets._replace(weights=check_weights(sample_weight, table.n_rows))
         return oob.Training(self._voting_forest(self.forest_, self._classes), self._draws, table, targets), device

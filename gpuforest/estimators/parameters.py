@@ -10,6 +10,8 @@ from typing import Any, ClassVar
 from sklearn.base import BaseEstimator
 from sklearn.utils._param_validation import Interval, RealNotInt, StrOptions
 
+MAX_TREES = 10_000_000
+
 
 def _at_least(least: int) -> Interval:
     return Interval(Integral, least, None, closed="left")
@@ -45,7 +47,7 @@ class Parameters(BaseEstimator):
     verbose: int = 0
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
-        "n_estimators": [_at_least(1)],
+        "n_estimators": [Interval(Integral, 1, MAX_TREES, closed="both")],
         "max_depth": [_at_least(1), None],
         "min_samples_split": [_at_least(2), _FRACTION],
         "min_samples_leaf": [_at_least(1), Interval(RealNotInt, 0.0, 1.0, closed="neither")],
@@ -58,7 +60,7 @@ class Parameters(BaseEstimator):
         "max_samples": [_at_least(1), Interval(RealNotInt, 0.0, None, closed="neither"), None],
         "oob_score": ["boolean", callable],
         "ccp_alpha": [Interval(Real, 0.0, None, closed="left")],
-        "monotonic_cst": ["array-like", None],
+        "monotonic_cst": ["array-like", dict, None],
         "categorical_features": ["array-like", StrOptions({"from_dtype"}), None],
         "warm_start": ["boolean"],
         "random_state": ["random_state"],

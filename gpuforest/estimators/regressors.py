@@ -17,16 +17,11 @@ from ..training.placement import or_on_host
 from ..training.scheduler import LocalTrainer
 from ..training.targets import Targets, number_targets
 from .base import BaseForest
+from .metrics import apply_metric, r2_score
 
 
 def _drop_single_output(values: Array) -> Array:
     return values[..., 0] if values.shape[-1] == 1 else values
-
-
-def _r2_score(truth: Any, guess: Any, sample_weight: Any = None) -> float:
-    from sklearn.metrics import r2_score  # a slow import
-
-    return r2_score(truth, guess, sample_weight=sample_weight)
 
 
 def _keep_targets(forest: Any, draws: Any, trainer: LocalTrainer) -> Any:
@@ -44,7 +39,7 @@ class ForestRegressor(RegressorMixin, BaseForest):
     _oob_attribute = "oob_prediction_"
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         **BaseForest._parameter_constraints,
-        "criterion": [StrOptions({"squared_error", "poisson"})],
+        "criterion": [StrOptions({"squared_error", "friedman_mse", "poisson"})],
         "quantiles": ["boolean"],
     }
 
@@ -62,9 +57,10 @@ class ForestRegressor(RegressorMixin, BaseForest):
             data = added if data is None else merge(data, added)
         return state | {"_quantile_data": data}
 
-    def _score_votes(self, votes: np.ndarray, targets: Targets) -> float:
-        metric = self.oob_score if callable(self.oob_score) else _r2_score
-        return metric(_drop_single_output(targets.columns.T), _drop_single_output(votes))
+    def _score_votes(self, votes: np.ndarray, scored: np.ndarray, targets: Targets) -> float:
+        metric = self.oob_score if callable(self.oob_score) else r2_score
+        truth, guess = _drop_single_output(targets.columns.T), _drop_single_output(votes[scored])
+        return apply_metric(metric, truth, guess, targets.weights)
 
     def _shape_oob(self, votes: Array, targets: Targets) -> Array:
         return _drop_single_output(votes)
@@ -91,13 +87,14 @@ class ForestRegressor(RegressorMixin, BaseForest):
             placed = self._cached(f"quantiles on {device.place}", lambda: {k: device.put(v) for k, v in data.items()})
             return find_quantiles(forest, placed, chunk, levels.ravel(), device)
 
-        found = self._map_rows(X, find, forest.n_trees + levels.size * self.n_outputs_)
+        n_answers = levels.size * self.n_outputs_
+        found = self._map_rows(X, find, forest.n_trees + n_answers, n_answers)
         return found.reshape(len(found), *[self.n_outputs_] * (self.n_outputs_ > 1), *levels.shape)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The coefficient of determination, R²."""
         X, y, sample_weight = self._labelled(X, y, sample_weight)
-        return _r2_score(to_host(y), to_host(self.predict(X)), sample_weight=to_host(sample_weight))
+        return r2_score(to_host(y), to_host(self.predict(X)), sample_weight=to_host(sample_weight))
 
 
 class RandomForestRegressor(ForestRegressor):

@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.utils import Bunch
 
-from ..devices import Device, sum_by, to_host
+from ..devices import Device, to_host
 from ..forest import Forest
 from ..kernels.cpu import oob as cpu
-from ..kernels.rules.layout import Array
+from ..kernels.rules.layout import Array, Sampling
 from ..kernels.rules.oob import Tally, Trial, Truth
 from ..kernels.rules.random import BLOCK_ROWS, derive
 from ..tables import Table
@@ -70,8 +70,6 @@ def _score_truth(targets: Targets, weights: np.ndarray, forest: Forest) -> tuple
 def _pick_rows(table: Table, weights: np.ndarray) -> np.ndarray:
     """The rows that count; of a very large table, an even sample of them."""
     rows, most = np.flatnonzero(weights), max(_MOST_CELLS // len(table.schema.columns), BLOCK_ROWS)
-    if len(rows) == 0:
-        raise ValueError("sample_weight must be above 0 for some row.")
     if len(rows) <= most:
         return rows
     return rows[derive(np.uint64(3), rows.astype(np.uint64)) < np.uint64(most * 2**64 // len(rows))]
@@ -111,17 +109,28 @@ def _permute(forest: Forest, truth: Truth, trial: Trial, X: Array, device: Devic
     return rises
 
 
-def _check_classes(targets: Targets, times_left_out: np.ndarray) -> None:
-    """Heavy rows are drawn by nearly every tree, and the other rows alone say nothing about their class."""
-    for classes, column in zip(targets.classes, targets.columns, strict=False):
+def _check_classes(targets: Targets, sampling: Sampling) -> None:
+    """A saved model may have drawn its heavy rows in nearly every tree. The other rows say nothing of their class."""
+    if len(sampling.odds) == 0:
+        return
+    rates = np.diff(sampling.odds) * (sampling.n_draws / sampling.odds[-1])
+    for classes, column in zip(targets.classes, targets.columns[:, rates > 0], strict=False):
         counts = np.bincount(column)
-        rates = np.bincount(column, times_left_out)[counts > 0] / counts[counts > 0]
-        if rates.min() < _LEAST_CLASS_RATE * rates.max():
+        shares = np.bincount(column, np.exp(-rates[rates > 0]))[counts > 0] / counts[counts > 0]
+        if shares.min() < _LEAST_CLASS_RATE * shares.max():
             raise ValueError(
-                f"Rows of class {classes.tolist()[np.flatnonzero(counts)[rates.argmin()]]!r} weigh so much that they "
-                "are hardly ever out of bag. Fit with class_weight='balanced_subsample', which draws all rows alike, "
-                "or with a smaller max_samples."
+                f"Rows of class {classes.tolist()[np.flatnonzero(counts)[shares.argmin()]]!r} are hardly ever out of "
+                "bag in this model, which an earlier version of gpuforest fitted. Fit it again."
             )
+
+
+def _row_weights(targets: Targets, is_used: np.ndarray) -> np.ndarray:
+    """What each row counts for. `is_used` marks the rows that the fit gave weight; it is empty if all count."""
+    weights = np.ones(targets.columns.shape[1]) if targets.weights is None else targets.weights
+    weights = weights * is_used if len(is_used) else weights
+    if not weights.any():
+        raise ValueError("sample_weight must be above 0 for some row that the trees learned from.")
+    return weights
 
 
 def _make_trial(draws: Draws, rows: Array, seed: int, device: Device) -> Trial:
@@ -134,10 +143,11 @@ def _make_trial(draws: Draws, rows: Array, seed: int, device: Device) -> Trial:
     return Trial(draws.numbers.start, keys, bounds, (places if len(keys) == 1 else places % len(rows)).astype(np.int32))
 
 
-def permutation_importance(data: Training, weights: np.ndarray | None, seed: int, device: Device) -> Bunch:
+def permutation_importance(data: Training, seed: int, device: Device) -> Bunch:
     """Rows that the fit gave no weight do not count, nor do trees without a row out of bag."""
-    xp, odds = device.xp, data.draws[-1].sampling.odds
-    weights = (np.ones(data.table.n_rows) if weights is None else weights) * (np.diff(odds) > 0 if len(odds) else 1)
+    sampling = data.draws[-1].sampling
+    _check_classes(data.targets, sampling)
+    weights = _row_weights(data.targets, np.diff(sampling.odds) > 0)
     picked = _pick_rows(data.table, weights)
     X, rows = _read_rows(data.table, picked, device), device.put(picked)
     targets = Targets(data.targets.columns[:, picked], data.targets.classes)
@@ -145,22 +155,17 @@ def permutation_importance(data: Training, weights: np.ndarray | None, seed: int
     truth = Truth(*map(device.put, truth))
     whole_units = truth.units.astype(np.int64)
 
-    def measure(draws: Draws) -> tuple[list[np.ndarray], Array]:
+    def measure(draws: Draws) -> list[np.ndarray]:
         trial = _make_trial(draws, rows, seed, device)
         rises, bounds = to_host(_permute(data.forest, truth, trial, X, device)), to_host(trial.bounds).tolist()
         totals = (int(whole_units[trial.rows[start:end]].sum()) for start, end in itertools.pairwise(bounds))
-        return [rise / total for rise, total in zip(rises, totals, strict=True) if total], trial.rows
+        return [rise / total for rise, total in zip(rises, totals, strict=True) if total]
 
-    columns, times_left_out = [], xp.zeros(len(rows), np.int64)
-    for by_tree, left_out in device.map(measure, _batches(data, device)):
-        columns += by_tree
-        if len(odds) and len(left_out):
-            times_left_out += sum_by(left_out, len(rows)).astype(np.int64)
+    columns = [column for by_tree in device.map(measure, _batches(data, device)) for column in by_tree]
     if not columns:
         raise ValueError(
             f"No row is ever out of bag (n_samples={len(rows):,}). Use more rows or a smaller max_samples."
         )
-    _check_classes(targets, to_host(times_left_out))
     importances = np.stack(columns, axis=1) * factor
     return Bunch(
         importances_mean=importances.mean(axis=1), importances_std=importances.std(axis=1), importances=importances
@@ -172,12 +177,21 @@ def margins(importances: np.ndarray) -> np.ndarray:
     return 1.96 * importances.std(axis=1) / math.sqrt(max(importances.shape[1] - 1, 1))
 
 
+def _first_votes(left_out: np.ndarray, units: np.ndarray) -> np.ndarray:
+    """For each tree, the units of the rows that it is the first to leave out. `left_out` is (n_trees, n_rows)."""
+    totals = np.zeros(len(left_out), np.int64)
+    np.add.at(totals, left_out.argmax(axis=0), (units + 0.5).astype(np.int64) * left_out.any(axis=0))
+    return totals
+
+
 def error_curve(data: Training, device: Device) -> np.ndarray:
     """The share of rows misclassified, or the mean squared error, after each tree."""
     forest, draws, table, targets = data
     xp, count, voters = device.xp, draw_counter(draws, device), forest.on(device).voters
     span = _spans(targets, forest).max()
-    truth = _truth(targets, np.ones(table.n_rows), np.full(len(targets.columns), len(targets.columns) ** -0.5 / span))
+    weights = _row_weights(targets, draws[-1].sampling.weights > 0)
+    truth = _truth(targets, weights, np.full(len(targets.columns), len(targets.columns) ** -0.5 / span))
+    is_even = weights.min() == weights.max()
     width = len(table.schema.columns) + forest.n_trees + forest.values.shape[1]
     runs = block_ranges(range(table.n_rows), min(4 * device.chunk_cells // width, table.n_rows // device.n_workers))
 
@@ -188,13 +202,17 @@ def error_curve(data: Training, device: Device) -> np.ndarray:
             xp.zeros((len(X), forest.values.shape[1])), xp.zeros(len(X), np.int64), xp.zeros(len(X), np.int64)
         )
         changes = xp.zeros((2, forest.n_trees), np.int64)
-        arguments = (voters, part, votes, X, count(rows.start, len(X)), changes)
+        drawn = count(rows.start, len(X))
+        arguments = (voters, part, votes, X, drawn, changes)
         if device.name == "cpu":
             cpu.tally_votes(*arguments)
         else:
             launch(device, "tally_votes", len(X), *arguments)
-        return to_host(changes)
+        changes = to_host(changes)
+        if not is_even:
+            changes[1] = _first_votes(to_host(drawn == 0), truth.units[rows])
+        return changes
 
     chunks = zip(runs, table.chunks(len(runs[0])), strict=True)
-    losses, n_scored = np.cumsum(sum(device.map(tally, chunks)), axis=1)
-    return losses / truth.units[0] / np.where(n_scored > 0, n_scored, np.nan) * span * span
+    losses, scored = np.cumsum(sum(device.map(tally, chunks)), axis=1)
+    return losses / (truth.units[0] if is_even else 1) / np.where(scored > 0, scored, np.nan) * span * span

@@ -12,7 +12,7 @@ from .. import voting
 from ..devices import Device, array_module, sum_by, to_host
 from ..forest import Forest
 from ..kernels.cpu import quantiles as cpu
-from ..kernels.rules.layout import Array
+from ..kernels.rules.layout import Array, Sampling
 from ..kernels.rules.quantiles import TREE_MASS, Members
 from ..training.encoding import Coded, decoder
 from ..training.placement import put_encoding, shrink_chunks
@@ -26,13 +26,20 @@ def _padded(values: list[np.ndarray]) -> np.ndarray:
     return np.stack([np.pad(row, (0, max(map(len, values)) - len(row)), "edge") for row in values])
 
 
-def _route(forest: Forest, coded: Coded, draws: voting.Draws, device: Device) -> list[list[np.ndarray]]:
-    """For each tree, pieces of a (3, n_members) array: its rows, their leaves, and their weights as whole numbers."""
+def _whole_weights(sampling: Sampling) -> np.ndarray:
+    """What each row weighs each time that a tree takes it, as a whole number."""
+    if len(sampling.weights) == 0:
+        return np.ones(sampling.n_rows, np.int64)
+    return np.ceil(sampling.weights.astype(float) * (2.0**30 / float(sampling.weights.max()))).astype(np.int64)
+
+
+def _route(
+    forest: Forest, coded: Coded, draws: voting.Draws, whole_weights: np.ndarray, device: Device
+) -> list[list[np.ndarray]]:
+    """For each tree, pieces of a (3, n_members) array: its rows, their leaves, and how often it took each."""
     shrink_chunks(device)
     xp, sampling, decode = device.xp, draws.sampling, decoder(put_encoding(coded.encoding, device))
     count = voting.draw_counter([draws], device)
-    weights = sampling.weights if len(sampling.weights) else np.broadcast_to(1.0, sampling.n_rows)
-    unit = 2.0**30 / float(weights.max())
 
     def route(run: range) -> list[np.ndarray]:
         rows = slice(run.start, run.stop)
@@ -40,7 +47,7 @@ def _route(forest: Forest, coded: Coded, draws: voting.Draws, device: Device) ->
         if sampling.n_draws:
             amounts = count(run.start, len(run))
         else:
-            amounts = xp.broadcast_to(device.put(np.ceil(weights[rows].astype(float) * unit)), leaves.shape)
+            amounts = xp.broadcast_to(device.put(whole_weights[rows] > 0), leaves.shape)
         drawn = amounts > 0
         numbers = xp.broadcast_to(xp.arange(run.start, run.stop, dtype=np.int32), leaves.shape)
         members = to_host(xp.stack([numbers[drawn], leaves[drawn], amounts[drawn].astype(np.int32)]))
@@ -69,14 +76,16 @@ def _running_masses(weights: Array, starts: Array, leaves: Array) -> Array:
 
 def collect(forest: Forest, coded: Coded, targets: np.ndarray, draws: voting.Draws, device: Device) -> Data:
     """The state for the trees that `draws` made. `targets` has a row for each output."""
-    xp, node_starts, pieces = device.xp, to_host(forest.node_starts), _route(forest, coded, draws, device)
+    xp, node_starts, whole_weights = device.xp, to_host(forest.node_starts), _whole_weights(draws.sampling)
+    pieces, row_weights = _route(forest, coded, draws, whole_weights, device), device.put(whole_weights)
     values, row_ranks = zip(*(np.unique(column + 0.0, return_inverse=True) for column in targets), strict=True)
     row_ranks = tuple(device.put(ranks.astype(np.int32)) for ranks in row_ranks)
     bounds = np.cumsum([0, *(sum(piece.shape[1] for piece in own) for own in pieces)])
     starts, (ranks, masses) = np.zeros(node_starts[-1] + 1, np.int64), np.empty((2, len(targets), bounds[-1]), np.int32)
 
     def sort_tree(tree: int) -> None:
-        rows, leaves, weights = device.put(np.concatenate(pieces[tree], axis=1))
+        rows, leaves, counts = device.put(np.concatenate(pieces[tree], axis=1))
+        weights = counts * row_weights[rows]
         (first, end), own = node_starts[tree : tree + 2].tolist(), slice(bounds[tree], bounds[tree + 1])
         own_starts = xp.cumsum(sum_by(leaves + 1, end - first + 1).astype(np.int64))
         starts[first + 1 : end + 1] = to_host(own_starts[1:]) + bounds[tree]

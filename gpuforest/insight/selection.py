@@ -14,8 +14,10 @@ from sklearn.utils.validation import check_is_fitted
 
 from ..devices import array_module
 from ..estimators import BaseForest
+from ..estimators.frames import labelled_rows
 from ..tables import ArrayTable, Schema, Table, training_table
 from ..tables.inputs import open_input
+from ..training.plan import feature_directions
 from ..voting import stack
 from ..warn import warn
 
@@ -46,15 +48,16 @@ class ShadowSelector(MetaEstimatorMixin, SelectorMixin, BaseEstimator):
 
     def _forest(self) -> Any:
         forest = clone(self.estimator).set_params(bootstrap=True, oob_score=False, warm_start=False)
-        if forest.monotonic_cst is not None:
-            forest.set_params(monotonic_cst=np.tile(forest.monotonic_cst, 2))
         return forest.set_params(quantiles=False) if hasattr(forest, "quantiles") else forest
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Without a `random_state` of its own, the selector uses its estimator's."""
         self._validate_params()
         forest = self._forest()
+        X, y, sample_weight = labelled_rows(X, y, sample_weight)
         table, rounds = training_table(X, forest.categorical_features), []
+        if forest.monotonic_cst is not None:
+            forest.set_params(monotonic_cst=np.tile(feature_directions(forest.monotonic_cst, table.schema), 2))
         random = check_random_state(forest.random_state if self.random_state is None else self.random_state)
         both, n_features = _with_copies(table), len(table.schema.columns)
         for _ in range(self.n_rounds):

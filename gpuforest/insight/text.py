@@ -14,6 +14,7 @@ from ..tables import Column, Schema
 
 _DIGITS = 6
 _MOST_LEVELS = 10  # named in one rule
+_MOST_INDENTS = 64  # or the text of a chain of splits would grow with the square of its length
 
 
 def number_text(number: float, digits: int = _DIGITS) -> str:
@@ -43,6 +44,10 @@ def _listing(column: Column, levels: np.ndarray) -> str:
     if len(levels) > _MOST_LEVELS:
         names.append(f"and {len(levels) - _MOST_LEVELS:,} more")
     return names[0] if len(names) == 1 else f"one of {', '.join(names)}"
+
+
+def _indent(depth: int) -> str:
+    return "|   " * (depth - 1) if depth <= _MOST_INDENTS else f"{'|   ' * _MOST_INDENTS}[depth {depth:,}] "
 
 
 class Branch(NamedTuple):
@@ -127,5 +132,5 @@ class TreeText:
             else:
                 waiting += self._sides(branch)
             if rule:
-                lines.append("|   " * (branch.depth - 1) + rule.lstrip())
+                lines.append(_indent(branch.depth) + rule.lstrip())
         return "\n".join(lines)

@@ -14,7 +14,8 @@ from ..forest import Forest
 from ..kernels.rules.layout import Sampling
 from ..kernels.rules.random import BLOCK_ROWS
 from ..tables.schema import FORMATS, MAX_LEVELS, Column, Kind, Level, Schema
-from ..training.plan import CRITERIA, MAX_CLASSES, MAX_ROWS
+from ..training.plan import CRITERIA, MAX_CLASSES
+from ..training.sampling import MAX_ROWS
 from ..voting import Draws
 from ..warn import warn
 from .atomic import FilePath
@@ -42,6 +43,8 @@ def _parameter(name: str, value: Any) -> Any:
     if name == "random_state" and isinstance(value, np.random.RandomState):
         warn("A RandomState is saved as None, beside the seed that the forest drew from it.")
         return None
+    if name == "monotonic_cst" and hasattr(value, "keys"):  # a Series keeps its labels
+        return {key: int(sign) for key, sign in value.items()}
     if hasattr(value, "__array__") and not isinstance(value, np.generic):  # a pandas Index, say
         return np.asarray(value)
     return sorted(value, key=str) if isinstance(value, Set) else value
@@ -105,7 +108,8 @@ def _check_drawn(forest: Forest, sampling: Sampling, weights_count_draws: bool) 
     require(rows.max() <= sampling.n_rows, "a tree has more rows than were drawn from")
     if weights_count_draws and sampling.n_draws > sampling.n_rows:
         weights = np.add.reduceat(forest.leaf_weight, firsts, dtype=np.float64)
-        require(sampling.n_draws <= 2 * weights.min(), "a tree has fewer draws than were made")
+        lightest = float(sampling.weights.min(initial=1, where=sampling.weights > 0))
+        require(sampling.n_draws * lightest <= 2 * weights.min(), "a tree has fewer draws than were made")
 
 
 def _draws(fits: list[Any], forest: Forest, weights_count_draws: bool) -> list[Draws]:

@@ -14,6 +14,7 @@ import numpy as np
 from ..forest import Forest
 from ..kernels.rules.layout import LEAF
 from ..tables import Schema
+from ..training.plan import category_starts
 from .container import require
 
 _BATCH_NODES = 1 << 17  # the work on so many stays in the cache
@@ -99,7 +100,7 @@ def _categories(ranks: Any, schema: Schema, n_trees: int) -> tuple[np.ndarray, n
     sizes = np.where(schema.n_levels > 0, schema.n_levels + 1, 0)
     checked(ranks, "ranks", np.uint16, n_trees, int(sizes.sum()))
     require((ranks.max(axis=0) < np.repeat(sizes, sizes)).all(), "ranks is out of range")
-    return ranks, np.where(sizes > 0, np.cumsum(sizes) - sizes, -1).astype(np.int32)
+    return ranks, category_starts(schema.n_levels)
 
 
 def unpack_forest(packed: dict[str, Any], schema: Schema, n_classes: list[int], n_outputs: int) -> Forest:
@@ -121,7 +122,7 @@ def unpack_forest(packed: dict[str, Any], schema: Schema, n_classes: list[int], 
     missing_left[splits] = checked(packed["missing_left"], "missing_left", np.bool_, len(splits))
     leaf_class = field("leaf_class", np.signedinteger, by_leaf, -1, n_classes[0] - 1 if len(n_classes) == 1 else -1)
     link[leaves], value_starts = _leaf_links(leaf_class, node_starts)
-    ranks, category_starts = _categories(packed["ranks"], schema, len(node_starts) - 1)
+    ranks, starts = _categories(packed["ranks"], schema, len(node_starts) - 1)
     return Forest(
         feature=feature.astype(np.int32),
         threshold=threshold,
@@ -134,5 +135,5 @@ def unpack_forest(packed: dict[str, Any], schema: Schema, n_classes: list[int], 
         ranks=ranks,
         node_starts=node_starts,
         value_starts=value_starts,
-        category_starts=category_starts,
+        category_starts=starts,
     )

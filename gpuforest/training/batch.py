@@ -7,7 +7,7 @@ from functools import cache, cached_property
 
 import numpy as np
 
-from ..devices import Device, sum_by, to_host
+from ..devices import Device, array_module, sum_by, to_host
 from ..forest import Forest
 from ..kernels.cpu.sample import draw_features
 from ..kernels.rules.layout import UNCONSTRAINED, Array, Entries, Features, Sampling, Slots, Trees, Work
@@ -17,6 +17,8 @@ from .encoding import Coded
 from .finish import finish
 from .plan import Plan, tree_keys
 from .pruning import clip_to_constraints, grow_best_first, prune_costly
+
+_WEIGHT_STEP = 2.0**-16  # a draw weighs 1 on average
 
 
 def put_sampling(sampling: Sampling, device: Device) -> Sampling:
@@ -38,6 +40,13 @@ def root_jobs(keys: np.ndarray, bounds: np.ndarray) -> np.ndarray:
     )
     jobs[:, LOWER], jobs[:, UPPER] = (-UNCONSTRAINED).view(np.int64), UNCONSTRAINED.view(np.int64)
     return jobs
+
+
+def _sum_weights(groups: Array, n_groups: int, weights: Array) -> Array:
+    """Each group's weight. It is summed in whole steps, which is exact in any order."""
+    xp = array_module(weights)
+    steps = xp.maximum(xp.rint(weights.astype(np.float64) / _WEIGHT_STEP), 1)
+    return sum_by(groups, n_groups, steps) * _WEIGHT_STEP
 
 
 class Grower:
@@ -76,12 +85,17 @@ class Grower:
         entries, host_bounds = device.draw(self.sampling, keys, self.targets)
         bounds, n_entries = device.put(host_bounds), int(host_bounds[-1])
         weights, ranks = np.full(len(keys), plan.total_weight), xp.empty((len(keys), 0), np.uint16)
-        if plan.balance_trees or plan.n_levels.any():
+        # The trees of a weighted bootstrap differ in weight, which only these two limits read.
+        is_uneven = plan.sampling.n_draws and not plan.limits.whole_weights
+        needs_weights = is_uneven and (plan.min_weight_fraction or plan.min_decrease)
+        if plan.balance_trees or needs_weights or plan.n_levels.any():
             tree = xp.searchsorted(bounds[1:], xp.arange(n_entries), side="right")
             if plan.balance_trees:
-                weights = self._balance(entries, tree, len(keys))
+                self._balance(entries, tree, len(keys))
+            if needs_weights:
+                weights = to_host(_sum_weights(tree, len(keys), entries.weights[:n_entries]))
             if plan.n_levels.any():
-                ranks = categories.rank_levels(plan, self.coded.codes, entries, tree, keys, self._target_ranges)
+                ranks = categories.rank_levels(plan, self.coded.codes, entries, tree, host_keys, self._target_ranges)
         least = (device.put(weights * share) for share in (plan.min_weight_fraction, plan.min_decrease))
         trees = Trees(keys, bounds, device.put(self._shuffle_features(host_keys)), ranks, *least)
         slots = Slots(xp.zeros(n_entries + 1, np.bool_), xp.empty((n_entries, 4), np.int32))
@@ -91,7 +105,7 @@ class Grower:
         )
 
     @cached_property
-    def _target_ranges(self) -> tuple[Array, Array]:
+    def _target_ranges(self) -> categories.Ranges:
         return categories.target_ranges(self.targets)
 
     def _shuffle_features(self, keys: np.ndarray) -> np.ndarray:
@@ -105,16 +119,15 @@ class Grower:
         order[:, :n_seen] = draws[:, :n_seen]
         return order
 
-    def _balance(self, entries: Entries, tree: Array, n_trees: int) -> np.ndarray:
-        """Give the classes of each tree's own sample equal weight. Returns the trees' weights."""
+    def _balance(self, entries: Entries, tree: Array, n_trees: int) -> None:
+        """Give the classes of each tree's own sample equal weight."""
         xp, n_classes = self.device.xp, self.plan.n_classes
         weights, targets = entries.weights[: len(tree)], entries.targets[:, : len(tree)]
         balanced, starts = weights.astype(np.float64), np.cumsum([0, *n_classes])
         for output, count in enumerate(n_classes):
             labels = targets[0] if len(n_classes) == 1 else targets[starts[output] : starts[output + 1]].argmax(axis=0)
             groups = tree * count + labels.astype(np.int64)
-            drawn = sum_by(groups, n_trees * count, weights.astype(np.float64)).reshape(n_trees, count)
-            shares = (drawn > 0).sum(axis=1)[:, None] * xp.maximum(drawn, 1)
+            drawn = _sum_weights(groups, n_trees * count, weights).reshape(n_trees, count)
+            shares = (drawn > 0).sum(axis=1)[:, None] * xp.maximum(drawn, _WEIGHT_STEP)
             balanced *= (self.plan.total_weight / shares).ravel()[groups]
         weights[...] = xp.clip(balanced, 2.0**-100, 2.0**100)
-        return to_host(sum_by(tree, n_trees, xp.rint(weights.astype(np.float64) * 2.0**16))) / 2.0**16

@@ -11,18 +11,41 @@ from collections.abc import Callable
 import numpy as np
 
 from ..devices import Device, array_module, to_host
-from ..kernels.rules.random import derive
+from ..devices.cpu import host_free_bytes
+from ..kernels.rules.random import BLOCK_ROWS, derive
 from .encoding import Encoding, borders_of
 from .plan import Plan
 from .sketch import Sketch
+from .targets import Targets
 
 _NODE_BYTES, _LEAF_BYTES = 17, 8  # the fields of Forest
 _MARGIN = 0.8  # advice leaves some room, as free memory changes
 _SAMPLED_TARGETS = 1 << 16
+_SMALL_BYTES = 1 << 24  # less is not worth a look at the free memory
 
 
 def in_words(n_bytes: float) -> str:
     return f"{n_bytes / 1e9:,.1f} GB" if n_bytes >= 1e9 else f"{n_bytes / 1e6:,.1f} MB"
+
+
+def check_room(what: str, needed: float, cure: str) -> None:
+    """Refuse arrays that the host has no room for. NumPy would grant them, and the process be killed filling them."""
+    if needed > _SMALL_BYTES and needed > (room := host_free_bytes()):
+        raise MemoryError(
+            f"{what} would take about {in_words(needed)} of memory, and {in_words(room)} are free. {cure}"
+        )
+
+
+def check_classes(targets: Targets, out_of_bag: bool) -> None:
+    """Refuse, before any tree grows, the arrays that have a cell for each row and class."""
+    (n_outputs, n_rows), counts = targets.columns.shape, [len(known) for known in targets.classes]
+    cells, doubt = f"{n_rows:,} rows by {sum(counts):,} classes", "If y holds numbers to predict, use a regressor."
+    if counts and out_of_bag:
+        reshaped = n_rows * max(counts) * n_outputs if n_outputs > 1 else 0
+        needed = 8 * (n_rows * sum(counts) + max(2 * min(n_rows, BLOCK_ROWS) * sum(counts), reshaped))
+        check_room(f"The out-of-bag votes for {cells}", needed, f"Set oob_score=False. {doubt}")
+    if len(counts) > 1:
+        check_room(f"Targets of {cells}", 6 * n_rows * sum(counts), f"Fit a forest for each output. {doubt}")
 
 
 def entry_bytes(plan: Plan) -> int:

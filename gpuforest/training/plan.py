@@ -4,19 +4,27 @@ from __future__ import annotations
 
 import dataclasses
 import math
+from collections.abc import Mapping
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from ..kernels.rules.layout import ENTROPY, POISSON, SQUARES, Array, Limits, Sampling
-from ..kernels.rules.random import BLOCK_ROWS, derive
+from ..kernels.rules.random import derive
 from ..tables import Schema
-from .targets import Targets, kernel_targets, power_of_two, with_class_weights
+from .sampling import MAX_ROWS, has_whole_weights, make_sampling
+from .targets import Targets, kernel_targets, with_class_weights
 
-MAX_ROWS = 2**31 - 2**16  # positions are int32
 MAX_CLASSES = 2**16
-CRITERIA = {"gini": SQUARES, "squared_error": SQUARES, "entropy": ENTROPY, "log_loss": ENTROPY, "poisson": POISSON}
+CRITERIA = {
+    "gini": SQUARES,
+    "squared_error": SQUARES,
+    "friedman_mse": SQUARES,  # it chooses the same splits
+    "entropy": ENTROPY,
+    "log_loss": ENTROPY,
+    "poisson": POISSON,
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,7 +38,7 @@ class Plan:
     target_scale: float
     n_classes: tuple[int, ...]  # for each output; empty for a regressor
     used: np.ndarray | None  # the rows of positive weight, unless all are
-    total_weight: float  # of a tree's rows
+    total_weight: float  # of a tree's rows; a weighted bootstrap has its own for each tree
     balance_trees: bool  # class_weight="balanced_subsample"
     n_levels: np.ndarray  # as in Schema
     directions: np.ndarray
@@ -47,8 +55,13 @@ class Plan:
 
     @property
     def category_starts(self) -> np.ndarray:
-        sizes = np.where(self.n_levels > 0, self.n_levels + 1, 0)
-        return np.where(sizes > 0, np.cumsum(sizes) - sizes, -1).astype(np.int32)
+        return category_starts(self.n_levels)
+
+
+def category_starts(n_levels: np.ndarray) -> np.ndarray:
+    """As in `Features`. Each category has a rank for its unseen level too."""
+    sizes = np.where(n_levels > 0, n_levels + 1, 0)
+    return np.where(sizes > 0, np.cumsum(sizes) - sizes, -1).astype(np.int32)
 
 
 def tree_keys(seed: int, numbers: range) -> np.ndarray:
@@ -68,49 +81,57 @@ def _count_features(value: Any, n_features: int) -> int:
     return min(_count(value, n_features, int), n_features)
 
 
-def _count_draws(max_samples: Any, n_rows: int, weights: np.ndarray | None) -> int:
-    if max_samples is None:
-        return n_rows
-    total = n_rows if weights is None else weights.sum()
-    n_draws = int(max_samples) if isinstance(max_samples, Integral) else max(max_samples * total, 1)
-    if n_draws > MAX_ROWS:
-        raise ValueError(f"max_samples={max_samples} asks for {n_draws:.3g} draws a tree; the limit is {MAX_ROWS:,}.")
-    return int(n_draws)
+def _by_position(constraints: Any, schema: Schema) -> Any:
+    """Constraints as a sequence. A dict or a Series gives them by the columns' names, or else by their positions."""
+    if not hasattr(constraints, "keys"):
+        return constraints
+    keys, positions = list(constraints.keys()), {name: j for j, name in enumerate(schema.names)}
+    if all(str(key) in positions for key in keys):
+        features = [positions[str(key)] for key in keys]
+    elif not isinstance(constraints, Mapping) and keys == list(range(len(keys))):  # a Series without labels
+        return constraints
+    elif all(isinstance(key, Integral) and 0 <= int(key) < len(positions) for key in keys):
+        features = keys
+    else:
+        unknown = next(key for key in keys if str(key) not in positions)
+        cure = f"Its features are {schema.names[:30]}." if schema.named else "Pass X as a frame, or give positions."
+        raise ValueError(f"monotonic_cst names {unknown!r}, which is not a feature of X. {cure}")
+    signs = dict(zip(features, (sign for _, sign in constraints.items()), strict=True))
+    if len(signs) < len(keys):
+        raise ValueError("monotonic_cst names a feature twice. Give each feature one constraint.")
+    return [signs.get(feature, 0) for feature in range(len(positions))]
 
 
-def make_sampling(n_rows: int, bootstrap: bool, max_samples: Any, weights: np.ndarray | None) -> Sampling:
-    """With a bootstrap, weights set the odds of being drawn; without, they weigh the rows."""
-    block_starts = np.minimum(np.arange(math.ceil(n_rows / BLOCK_ROWS) + 1) * BLOCK_ROWS, n_rows)
-    n_draws = _count_draws(max_samples, n_rows, weights) if bootstrap else 0
-    sampling = Sampling(n_rows, n_draws, block_starts / n_rows, np.empty(0, np.int64), np.empty(0, np.float32))
-    if weights is None or (weights.min() == weights.max() and (bootstrap or weights[0] == 1)):
-        return sampling
-    if not 2.0**-20 < weights.max() < 2.0**40:  # far from the ends of float32
-        weights = weights / power_of_two(weights.max())
-    if not bootstrap:
-        return sampling._replace(weights=np.where(weights > 0, np.maximum(weights, 2.0**-100), 0).astype(np.float32))
-    odds = np.concatenate([[0], np.cumsum((weights * (2.0**61 / weights.sum())).astype(np.int64))])
-    return sampling._replace(block_shares=odds[block_starts] / odds[-1], odds=odds)
-
-
-def _directions(constraints: Any, schema: Schema, targets: Targets) -> np.ndarray:
+def feature_directions(constraints: Any, schema: Schema) -> np.ndarray:
+    """`monotonic_cst` as -1, 0 or 1 for each feature."""
     n_features = len(schema.columns)
     if constraints is None:
         return np.zeros(n_features, np.int32)
-    if len(targets.columns) > 1:
-        raise ValueError("Monotonicity constraints are not supported with multiple outputs.")
-    if targets.classes and len(targets.classes[0]) > 2:
-        raise ValueError("Monotonicity constraints are not supported with multiclass classification.")
-    directions = np.asarray(constraints)
+    directions = np.asarray(_by_position(constraints, schema))
     if directions.shape != (n_features,):
         raise ValueError(f"monotonic_cst has shape {directions.shape} but the input data X has {n_features} features.")
-    if not np.isin(directions, (-1, 0, 1)).all():
-        raise ValueError(f"monotonic_cst must be None or an array-like of -1, 0 or 1, but got {np.unique(directions)}.")
+    for wrong in (sign for sign in directions.tolist() if sign not in (-1, 0, 1)):
+        raise ValueError(f"monotonic_cst must be None or an array-like of -1, 0 or 1, but got {wrong!r}.")
     for feature in np.flatnonzero(directions * schema.n_levels):
         raise ValueError(
             f"Column {schema.names[feature]!r} is a category, which has no order: set its monotonic_cst to 0."
         )
     return directions.astype(np.int32)
+
+
+def _directions(params: dict[str, Any], schema: Schema, targets: Targets) -> np.ndarray:
+    if params["monotonic_cst"] is not None:
+        if len(targets.columns) > 1:
+            raise ValueError("Monotonicity constraints are not supported with multiple outputs.")
+        if targets.classes and len(targets.classes[0]) > 2:
+            raise ValueError("Monotonicity constraints are not supported with multiclass classification.")
+    directions = feature_directions(params["monotonic_cst"], schema)
+    if params.get("quantiles") and directions.any():
+        raise ValueError(
+            "quantiles=True cannot keep monotonic_cst: quantiles come from the targets in the leaves, which obey no "
+            "constraint. Fit one forest with the constraints, and another with quantiles=True."
+        )
+    return directions
 
 
 def _check(params: dict[str, Any], targets: Targets, weights: np.ndarray | None) -> None:
@@ -144,7 +165,7 @@ def make_plan(
     _check(params, targets, weights)
     sampling = make_sampling(n_rows, bootstrap, params["max_samples"], weights)
     channels, scale = kernel_targets(targets, two_classes_as_one=criterion == SQUARES)
-    directions = _directions(params["monotonic_cst"], schema, targets)
+    directions = _directions(params, schema, targets)
     features_per_tree = _count_features(params["max_features_per_tree"], len(schema.columns))
     min_leaf = _count(params["min_samples_leaf"], n_rows)
     limits = Limits(
@@ -154,7 +175,7 @@ def make_plan(
         max_depth=np.int32(_count(params["max_depth"] or MAX_ROWS, 1)),
         min_split=np.int32(min(max(_count(params["min_samples_split"], n_rows), 2 * min_leaf), MAX_ROWS)),
         min_leaf=np.int32(min_leaf),
-        whole_weights=len(sampling.weights) == 0 and not balance_trees,
+        whole_weights=has_whole_weights(sampling) and not balance_trees,
         random_cuts=random_cuts,
         monotonic=bool(directions.any()),
     )

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
+from collections.abc import Mapping
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 from sklearn.exceptions import DataConversionWarning
-from sklearn.utils import compute_class_weight, compute_sample_weight
+from sklearn.utils import compute_class_weight
 
 from ..devices import Device, array_module, to_host, widen
 from ..kernels.rules.layout import Array
@@ -16,12 +19,15 @@ from ..tables.inputs import as_cupy, is_on_gpu
 from ..tables.sources import distinct_numbers, factorize
 from ..warn import warn
 
+MAX_TARGET = 1e301  # the votes of the most trees that a forest may have still sum to a finite number
+
 
 class Targets(NamedTuple):
     """`columns` is (n_outputs, n_rows): float64 numbers, or each label's int32 index in its output's classes."""
 
     columns: Array
     classes: list[np.ndarray]  # empty for a regressor
+    weights: np.ndarray | None = None  # `sample_weight`, on the host, if an out-of-bag score will need it
 
 
 def as_vector(values: Any) -> Array:
@@ -132,14 +138,43 @@ def check_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
     return weights
 
 
+def _spelling(label: Any) -> Any:
+    """Equal for a number or a boolean and the text that spells it."""
+    text = str(label).lower() if isinstance(label, (bool, np.bool_, str)) else label
+    for read in (int, float) if isinstance(text, str) else ():
+        with contextlib.suppress(ValueError):
+            return read(text)
+    return text if text in ("true", "false") else label
+
+
+def _class_factors(classes: list[Any], class_weight: Any) -> np.ndarray:
+    """Each class's weight. A key that is no label may spell one, as "1" does 1; a class without a key weighs 1."""
+    if not isinstance(class_weight, Mapping):
+        raise ValueError(f"class_weight must have a dict from labels to weights for each output, not {class_weight!r}.")
+    for key, weight in class_weight.items():
+        if not (isinstance(weight, Real) and 0 <= float(weight) < math.inf):
+            raise ValueError(f"class_weight gives {key!r} the weight {weight!r}. Weights must be numbers of 0 or more.")
+    known = set(classes)
+    others = {_spelling(key): key for key in class_weight if key not in known}
+    keys = [label if label in class_weight else others.get(_spelling(label)) for label in classes]
+    if None in keys and (unused := set(class_weight) - set(keys)):
+        raise ValueError(
+            f"The classes, {[label for label, key in zip(classes, keys, strict=True) if key is None][:10]}, are not in "
+            f"class_weight, whose key {unused.pop()!r} is no label of y. Use the labels as keys."
+        )
+    return np.array([1 if key is None else class_weight[key] for key in keys], np.float64)
+
+
 def with_class_weights(weights: np.ndarray | None, targets: Targets, class_weight: Any) -> np.ndarray:
     """The rows' weights times their classes', with scikit-learn's meaning of `class_weight`."""
     columns = to_host(targets.columns)
     factors = np.ones(columns.shape[1])
     if not isinstance(class_weight, str):
-        labels = np.stack([classes[column] for classes, column in zip(targets.classes, columns, strict=True)], axis=1)
-        single = len(columns) == 1 and isinstance(class_weight, list) and len(class_weight) == 1
-        factors = compute_sample_weight(class_weight[0] if single else class_weight, labels)
+        dicts = class_weight if isinstance(class_weight, list) else [class_weight]
+        if len(dicts) != len(columns):
+            raise ValueError(f"class_weight must be a list with a dict for each of the {len(columns)} outputs of y.")
+        for classes, column, own in zip(targets.classes, columns, dicts, strict=True):
+            factors *= _class_factors(list(classes) if classes.dtype.kind in "mM" else classes.tolist(), own)[column]
     else:
         for column in columns:
             present, index = np.unique(column, return_inverse=True)
@@ -158,7 +193,12 @@ def kernel_targets(targets: Targets, two_classes_as_one: bool) -> tuple[Array, f
     """`Entries.targets` for all rows, and the factor that gives them their unit back."""
     xp, columns = array_module(targets.columns), targets.columns
     if not targets.classes:
-        scale = power_of_two(float(xp.abs(columns).max()))
+        if (largest := float(xp.abs(columns).max())) > MAX_TARGET:
+            raise ValueError(
+                f"y has a value of size {largest:.3g}, and sums of targets above {MAX_TARGET:g} can overflow. Divide y "
+                "by a constant; if that value marks a missing target, drop its rows."
+            )
+        scale = power_of_two(largest)
         return columns / scale + 0.0, scale
     if len(columns) > 1:
         flags = [column == xp.arange(len(c))[:, None] for column, c in zip(columns, targets.classes, strict=True)]

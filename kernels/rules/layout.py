@@ -45,7 +45,7 @@ class Sampling(NamedTuple):
     n_draws: int  # 0: no bootstrap
     block_shares: Array  # float64 (n_blocks + 1,): the share of the draws that falls before each block
     odds: Array  # int64 (n_rows + 1,): running sum of draw probabilities; empty if they are equal
-    weights: Array  # float32 (n_rows,), without a bootstrap; empty if they are equal
+    weights: Array  # float32 (n_rows,): what a row weighs each time that a tree takes it; empty for 1
 
 
 class Entries(NamedTuple):

@@ -85,6 +85,5 @@ def drawn_row(sampling: Sampling, key: Number, draw: Number, first: Number, n_ro
 @rule
 def row_weight(sampling: Sampling, row: Number, count: Number) -> Number:
     """A row's weight in a tree that drew it `count` times. Rows of weight 0 are left out."""
-    if sampling.n_draws > 0:
-        return np.float32(count)
-    return sampling.weights[row] if len(sampling.weights) > 0 else np.float32(1)
+    times = np.float32(count) if sampling.n_draws > 0 else np.float32(1)
+    return mul(times, sampling.weights[row]) if len(sampling.weights) > 0 else times
