@@ -16,7 +16,7 @@ from ..estimators import BaseForest
 from ..forest import Forest
 from ..storage.model import ordinary_class
 from ..tables import ArrayTable
-from . import tasks
+from . import limits, tasks
 from .partitions import by_rows, is_lazy, send, spread
 from .trainer import ClusterTrainer
 
@@ -41,6 +41,17 @@ def _recast(model: Any, cls: Any) -> Any:
 
 def _answer(part: Any, model: Any, call: Callable[[Any, Any], Any], empty: np.ndarray) -> Any:
     return call(model, part) if part.shape[0] else empty
+
+
+def _beside(part: Any, answer: np.ndarray, labels: Any) -> Any:
+    """An answer as a series or a frame with the partition's index. `labels` name its columns, unless they are None."""
+    dtype = object if answer.dtype == object else None  # pandas would guess it, and not for an empty partition
+    frame = type(part)(answer if answer.ndim == 2 else answer[:, None], index=part.index, columns=labels, dtype=dtype)
+    return frame if answer.ndim == 2 else frame.iloc[:, 0].rename(None)
+
+
+def _answer_beside(part: Any, model: Any, call: Callable[[Any, Any], Any], empty: np.ndarray, labels: Any) -> Any:
+    return _beside(part, _answer(part, model, call, empty), labels)
 
 
 class _OnCluster(BaseForest):
@@ -80,12 +91,25 @@ class _OnCluster(BaseForest):
             return dask.delayed(model, name=f"gpuforest-model-{os.urandom(16).hex()}", traverse=False)
         sent, key = self._cached("sent", dict), f"{client.id} {self.get_params()}"
         if key not in sent or sent[key].cancelled():  # as by a restart
+            needed, cure = 2 * self.forest_.nbytes, "predict with to_local()"
+            limits.check_all(limits.list_workers(client), "hold the model", needed, cure)
             sent.clear()
             sent[key] = send(client, model)
         return sent[key]
 
+    def _column_labels(self, method: str, X: Any, args: tuple[Any, ...], output: int) -> Any:
+        if method in ("predict_proba", "predict_log_proba"):
+            return self._classes[output].tolist()
+        if method == "predict_quantiles" and self.n_outputs_ == 1:
+            return np.ravel(to_host(args[0])).tolist()
+        return X.columns if method == "shap_values" else None
+
     def _lazily(self, method: str, X: Any, *args: Any) -> Any:
-        """A Dask array, or a list of them, with a chunk for each partition. Other X gets the ordinary answer."""
+        """The answer for each partition, or a list of those. Other X gets the ordinary answer.
+
+        A Dask frame gets a series or a frame where the answer has at most two axes. Dask can assign only those to a
+        frame that comes from a merge, a shuffle or a choice of columns.
+        """
         self._check_fitted()
         if not is_lazy(X):
             return getattr(ordinary_class(self), method)(self, X, *args)
@@ -101,6 +125,12 @@ class _OnCluster(BaseForest):
                 return to_host(answer if output is None else answer[output])
 
             empty = (example if output is None else example[output])[:0]
+            if method == "shap_values":
+                empty = np.empty((0, X.shape[1], *empty.shape[2:]))
+            if names is not None and empty.ndim <= 2:
+                labels = self._column_labels(method, X, args, output or 0)
+                meta = _beside(X._meta, empty, labels)
+                return X.map_partitions(_answer_beside, model, call, empty, labels, meta=meta, enforce_metadata=False)
             if names is not None:
                 return X.map_partitions(_answer, model, call, empty, meta=empty, enforce_metadata=False)
             axes = dict(zip("kl", empty.shape[1:], strict=False))

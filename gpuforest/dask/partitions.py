@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import dask
 import numpy as np
-from distributed import Client, Future
+from distributed import Client, Future, futures_of
 
 from ..devices import to_host
 from ..tables import Schema
@@ -20,6 +20,7 @@ from ..tables.schema import Kind, default_names, listed_features
 from ..tables.sources import Source
 from ..tables.values import as_level
 from ..training.targets import as_vector
+from .order import check_order, index_sums
 
 
 def is_lazy(X: Any) -> bool:
@@ -46,6 +47,8 @@ def spread(client: Client, X: Any, y: Any, sample_weight: Any) -> list[list[Futu
     """The partitions of each, in order. They are computed together, so that rows which a shuffle moves stay paired."""
     if X.ndim != 2:
         check_shape(X.shape, X)
+    given = {"X": X, "y": y, "sample_weight": sample_weight}
+    indexed = [name for name, item in given.items() if hasattr(item, "iloc") or hasattr(item, "map_partitions")]
     if hasattr(X, "columns"):
         is_list = isinstance(y, list) and 0 < len(y) <= len(X.columns) and all(isinstance(name, str) for name in y)
         names = [name for name in [*(y if is_list else [y]), sample_weight] if isinstance(name, str)]
@@ -56,12 +59,16 @@ def spread(client: Client, X: Any, y: Any, sample_weight: Any) -> list[list[Futu
         X = X.drop(columns=names) if names else X
     inputs = (X, y, sample_weight)
     persisted = iter(dask.persist(*(by_rows(item) for item in inputs if is_lazy(item)), scheduler=client))
-    return [
-        client.compute(list(np.ravel(next(persisted).to_delayed(optimize_graph=False))), optimize_graph=False)
-        if is_lazy(item)
-        else [send(client, item)]
-        for item in inputs
-    ]
+    futures = [_partitions(next(persisted)) if is_lazy(item) else [send(client, item)] for item in inputs]
+    if len(indexed) > 1:
+        parts = dict(zip(given, futures, strict=True))
+        check_order(client.gather({name: client.map(index_sums, parts[name]) for name in indexed}))
+    return futures
+
+
+def _partitions(persisted: Any) -> list[Future]:
+    """In order. A persisted frame's own count and keys are stale if Dask merged the reads of small files."""
+    return sorted(futures_of(persisted), key=lambda future: future.key[1:])
 
 
 def stack(parts: list[Any]) -> Any:
@@ -73,7 +80,7 @@ def stack(parts: list[Any]) -> Any:
 
 def signature(part: Any) -> str:
     """Of a partition's size and some of its rows: enough to notice that it was computed again in another order."""
-    step = max(len(part) // 16, 1)
+    step = max(part.shape[0] // 16, 1)
     rows = part.iloc[::step].to_numpy() if hasattr(part, "iloc") else to_host(part[::step])
     cells = rows.toarray() if hasattr(rows, "toarray") else rows
     return hashlib.sha256(f"{part.shape}{cells.tolist()}".encode()).hexdigest()

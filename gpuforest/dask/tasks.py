@@ -10,24 +10,26 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-import psutil
-from distributed import get_worker
+from dask.sizeof import sizeof
 
 from .. import voting
 from ..devices import Device, choose_device, to_host
 from ..devices.cpu import CpuDevice, host_free_bytes
 from ..devices.order import copy_into
+from ..estimators.warm import with_levels
 from ..forest import Forest
 from ..tables import Schema, Table, prediction_table
+from ..tables.inputs import open_input
 from ..training import memory, placement
 from ..training.encoding import Coded, Encoding, empty_coded, fill_codes
 from ..training.plan import Plan
 from ..training.scheduler import Harvest, LocalTrainer
 from ..training.sketch import Sketch, choose_levels, sketch_table
 from ..training.targets import Targets
-from .partitions import Survey, learn_schema, signature, stack
+from .limits import Budget, Worker, assemblers, make_budget
+from .partitions import Survey, learn_schema, signature, stack, survey
 
-_MEMORY_SHARE = 0.6  # of a worker's limit, above which Dask starts to spill
+sizeof.register(Forest, lambda forest: forest.nbytes)  # so that Dask spills the trees that wait for the client
 
 
 def _device(model: Any) -> Device:
@@ -44,8 +46,32 @@ class Layout(NamedTuple):
 
 
 def lay_out(model: Any, found: Survey) -> Layout:
-    schema = vars(model).get("schema_") or learn_schema(found, model.categorical_features)
+    if "schema_" not in vars(model):
+        return Layout(learn_schema(found, model.categorical_features), found.sizes, found.signatures)
+    positions = model.schema_.locate(found.names, len(found.tallies), type(model).__name__)
+    features = np.flatnonzero(model.schema_.n_levels).tolist()
+    own = found._replace(names=None, tallies=[found.tallies[positions[j]] for j in features])
+    columns = learn_schema(own, [True] * len(features)).columns if features else ()
+    schema = with_levels(model.schema_, {j: column.levels for j, column in zip(features, columns, strict=True)})
     return Layout(schema, found.sizes, found.signatures)
+
+
+def survey_part(model: Any, part: Any) -> Survey:
+    """A warm start counts the values of the model's own categories, wherever they are among the columns."""
+    if "schema_" not in vars(model) or part.shape[0] == 0:
+        return survey(part, model.categorical_features)
+    opened = open_input(part)
+    positions = model.schema_.locate(opened.names, opened.shape[1], type(model).__name__)
+    return survey(part, [positions[j] for j in np.flatnonzero(model.schema_.n_levels).tolist()])
+
+
+def count_outputs(y: Any) -> int:
+    shape: Any = getattr(y, "shape", ())
+    return shape[1] if len(shape) == 2 else 1
+
+
+def is_weighted(model: Any, sample_weight: Any) -> bool:
+    return sample_weight is not None or getattr(model, "class_weight", None) is not None
 
 
 def prepare(
@@ -57,6 +83,10 @@ def prepare(
         model._check_warm_start(len(targets.columns), n_rows)
     memory.check_one_tree(plan, n_trees, host_free_bytes())
     return targets, plan
+
+
+def afford(model: Any, prepared: tuple[Targets, Plan], workers: list[Worker]) -> Budget:
+    return make_budget(workers, *prepared, on_gpu=_device(model).name == "cuda")
 
 
 def count_used(prepared: tuple[Targets, Plan]) -> int:
@@ -107,11 +137,6 @@ def encode(model: Any, part: Any, schema: Schema, expected: str, encoding: Encod
     return codes
 
 
-def _worker_has_room(n_bytes: int) -> bool:
-    limit = get_worker().memory_manager.memory_limit
-    return not limit or psutil.Process().memory_info().rss + n_bytes <= _MEMORY_SHARE * limit
-
-
 @dataclasses.dataclass
 class Job:
     """All that a worker needs to grow any tree. What a worker derives from it lives as long as its copy does."""
@@ -122,9 +147,11 @@ class Job:
     plan: Plan
     encoding: Encoding
     cells: np.ndarray  # see `host_cells`
+    budget: Budget
 
     def __post_init__(self) -> None:
         self._lock, self._placed = threading.Lock(), list[LocalTrainer]()
+        self._turns = threading.Semaphore(self.budget.n_tasks)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Job, tuple(getattr(self, field.name) for field in dataclasses.fields(self))
@@ -142,46 +169,54 @@ class Job:
                 placed = empty_coded(placement.put_encoding(self.encoding, device), len(coded.codes), device)
                 placed.codes.set(coded.codes)
                 return placed
-        n_bytes = self.cells.nbytes
-        if device.name == "cpu" and placement.wants_columns(self.plan, n_bytes) and _worker_has_room(n_bytes):
+        if device.name == "cpu" and self.budget.has_columns and placement.wants_columns(self.plan, self.cells.nbytes):
             coded = placement.host_coded(self.encoding, self.cells, with_columns=True)
             copy_into(coded.columns, coded.codes.T)
         return coded
 
     @contextlib.contextmanager
     def working(self) -> Iterator[LocalTrainer]:
-        """The trainer that this worker's tasks share. They take turns at a GPU."""
+        """The trainer that this worker's tasks share. They take turns at a GPU, and where memory is short."""
         with self._lock:
             if not self._placed:
                 trainer = self.trainer()
                 trainer.coded = self._place(trainer.coded, trainer.device)
                 self._placed.append(trainer)
-        with self._lock if self._placed[0].device_name == "cuda" else contextlib.nullcontext():
+        with self._lock if self._placed[0].device_name == "cuda" else self._turns:
             yield self._placed[0]
 
 
 def assemble(
-    model: Any, schema: Schema, prepared: tuple[Targets, Plan], encoding: Encoding, parts: list[np.ndarray]
+    model: Any,
+    schema: Schema,
+    prepared: tuple[Targets, Plan],
+    encoding: Encoding,
+    parts: list[np.ndarray],
+    budget: Budget,
 ) -> Job:
     cells = placement.host_cells(prepared[1])
     np.concatenate(parts, out=placement.host_coded(encoding, cells).codes)
-    return Job(model, schema, *prepared, encoding, cells)
+    return Job(model, schema, *prepared, encoding, cells, budget)
 
 
-def encode_whole(model: Any, data: Any, seed: int, first_tree: int) -> Job:
+def encode_whole(model: Any, data: Any, seed: int, first_tree: int, workers: list[Worker]) -> Job:
     """The job for data that is not partitioned. `data` is X, y and the weights, or a function that opens them."""
     _device(model)  # a GPU that was asked for and is missing shows before the files are read
     reader = copy.copy(model).set_params(device="cpu")
-    trainer = reader._trainer(*(data() if callable(data) else data)[:3], seed, range(first_tree, first_tree + 1))
-    return Job(model, trainer.schema, trainer.targets, trainer.plan, trainer.coded.encoding, trainer.coded.codes.base)
+    table, y, weights = reader._training_input(*(data() if callable(data) else data)[:3], warm=first_tree > 0)
+    assemblers(workers, table.n_rows, len(table.schema.columns), count_outputs(y), is_weighted(model, weights))
+    reader.schema_ = table.schema  # with any levels that a warm start adds
+    trainer = reader._trainer(table, y, weights, seed, range(first_tree, first_tree + 1))
+    prepared, coded = (trainer.targets, trainer.plan), trainer.coded
+    return Job(model, trainer.schema, *prepared, coded.encoding, coded.codes.base, afford(model, prepared, workers))
 
 
-def describe(job: Job) -> tuple[Schema, Targets, Plan, str, int]:
-    """The attributes of a `Trainer`, without any rows, and the fingerprint."""
+def describe(job: Job) -> tuple[Schema, Targets, Plan, str, int, Budget]:
+    """The attributes of a `Trainer`, without any rows; the fingerprint; and the budget."""
     trainer = job.trainer()
     targets = job.targets._replace(columns=job.targets.columns[:, :0].copy(), weights=None)
     plan = dataclasses.replace(job.plan, targets=job.plan.targets[:, :0].copy(), used=None)
-    return job.schema, targets, plan, trainer.device_name, trainer.fingerprint()
+    return job.schema, targets, plan, trainer.device_name, trainer.fingerprint(), job.budget
 
 
 def apply(job: Job, function: Callable[[LocalTrainer], Any]) -> Any:

@@ -21,10 +21,9 @@ from distributed import Client, Future
 from .. import voting
 from ..devices.cpu import host_free_bytes
 from ..forest import Forest
-from ..training.memory import in_words
 from ..training.scheduler import Harvest, LocalTrainer, Trainer
 from ..training.sketch import merge_sketches
-from . import partitions, tasks
+from . import limits, partitions, tasks
 
 _FAN_IN = 32
 _TASKS_PER_THREAD = 8  # enough for threads to finish at about the same time
@@ -36,17 +35,23 @@ class ClusterTrainer(Trainer):
 
     def __init__(self, client: Client, model: Any, data: Any, seed: int, numbers: range) -> None:
         self.client, self._held = client, list[Future]()
+        client.wait_for_workers(1)
+        self._model, self._workers = model, limits.list_workers(client)
         try:
             if not callable(data) and partitions.is_lazy(data[0]):
-                self._job = self._encode(model, partitions.spread(client, *data), seed, len(numbers))
+                weighted = tasks.is_weighted(model, data[2])
+                self._job = self._encode(model, partitions.spread(client, *data), weighted, seed, len(numbers))
             else:
                 self._held.append(partitions.send(client, data))
-                self._job = self._submit(tasks.encode_whole, model, self._held[0], seed, numbers.start)
+                most = max((worker.limit for worker in self._workers), default=0)
+                largest = [worker.address for worker in self._workers if worker.limit == most]
+                arguments = (model, self._held[0], seed, numbers.start, self._workers)
+                self._job = self._submit(tasks.encode_whole, *arguments, near=largest)
             described = self._submit(tasks.describe, self._job).result()
         except BaseException:
             self.close()
             raise
-        self.schema, self.targets, self.plan, self.device_name, self._fingerprint = described
+        self.schema, self.targets, self.plan, self.device_name, self._fingerprint, self._budget = described
         self._held = [self._job]
 
     def _submit(self, function: Callable[..., Any], *args: Any, near: Any = None) -> Future:
@@ -60,15 +65,20 @@ class ClusterTrainer(Trainer):
             futures = [self._submit(merge, futures[i : i + _FAN_IN]) for i in range(0, len(futures), _FAN_IN)]
         return futures[0]
 
-    def _encode(self, model: Any, spread: list[list[Future]], seed: int, n_trees: int) -> Future:
+    def _encode(self, model: Any, spread: list[list[Future]], weighted: bool, seed: int, n_trees: int) -> Future:
         X, y, weights = spread
         self._held += [*X, *y, *weights]
-        surveys = [self._submit(partitions.survey, part, model.categorical_features) for part in X]
+        model = partitions.send(self.client, model)
+        surveys = [self._submit(tasks.survey_part, model, part) for part in X]
         layout = self._submit(tasks.lay_out, model, self._merged(partitions.merge_surveys, surveys)).result()
         starts, holders = list(itertools.accumulate(layout.sizes, initial=0)), self.client.who_has(X)
-        self._check_workers(starts[-1] * len(layout.schema.columns))
-        model, schema = (partitions.send(self.client, value) for value in (model, layout.schema))
-        prepared = self._submit(tasks.prepare, model, schema, starts[-1], y, weights, seed, n_trees)
+        n_outputs, schema = (
+            self._submit(tasks.count_outputs, y[0]).result(),
+            partitions.send(self.client, layout.schema),
+        )
+        able = limits.assemblers(self._workers, starts[-1], len(layout.schema.columns), n_outputs, weighted)
+        prepared = self._submit(tasks.prepare, model, schema, starts[-1], y, weights, seed, n_trees, near=able)
+        budget = self._submit(tasks.afford, model, prepared, self._workers).result()
         n_used = self._submit(tasks.count_used, prepared).result()
         filled = [i for i, size in enumerate(layout.sizes) if size]
 
@@ -84,18 +94,9 @@ class ClusterTrainer(Trainer):
         )
         encoding = self._submit(tasks.learn_encoding, whole, schema, prepared, n_trees, host_free_bytes())
         codes = [at_partition(i, tasks.encode, encoding) for i in filled]
-        job = self._submit(tasks.assemble, model, schema, prepared, encoding, codes)
+        job = self._submit(tasks.assemble, model, schema, prepared, encoding, codes, budget, near=able)
         self._held = [job]  # Dask may now drop each partition as soon as it is encoded
         return job
-
-    def _check_workers(self, n_cells: int) -> None:
-        limits = [worker["memory_limit"] for worker in self.client.scheduler_info(n_workers=-1)["workers"].values()]
-        if limits and all(limits) and 4 * n_cells > max(limits):
-            raise MemoryError(
-                f"A worker needs {in_words(4 * n_cells)} to put the encoded table together, and the largest may use "
-                f"{in_words(max(limits))}. Start fewer workers with more threads and a higher memory_limit, or train "
-                "from files without Dask, which can keep the encoded table on disk."
-            )
 
     def _threads(self) -> list[str]:
         """Each worker's address once for each of its threads, taking the workers in turn."""
@@ -123,12 +124,18 @@ class ClusterTrainer(Trainer):
         """Every thread gets as many tasks, of nearly one size."""
         left, n_threads = harvest.left, len(self._threads())
         n_rounds = max(_TASKS_PER_THREAD, math.ceil(len(left) * self.plan.entries_per_tree / _TASK_ENTRIES / n_threads))
-        n_tasks = min(n_rounds * n_threads, len(left))
+        n_tasks = min(max(n_rounds * n_threads, math.ceil(len(left) / self._budget.n_trees)), len(left))
         size, n_larger = divmod(len(left), max(n_tasks, 1))
         starts = [i * size + min(i, n_larger) for i in range(n_tasks + 1)]
         for part in self._results(self._deal(tasks.grow, [left[i:j] for i, j in itertools.pairwise(starts)])):
             harvest.add(part)
+            self._check_results(harvest)
         return harvest.gather()
+
+    def _check_results(self, harvest: Harvest) -> None:
+        n_trees, uses = harvest.numbers.stop, (self._model.oob_score, getattr(self._model, "quantiles", False))
+        forest_bytes = harvest.n_bytes * n_trees // (len(harvest.numbers) - len(harvest.left))
+        limits.check_results(self._workers, self._budget, self.plan, n_trees, forest_bytes, *uses)
 
     def out_of_bag(self, forest: Forest, draws: list[voting.Draws]) -> tuple[np.ndarray, float]:
         n_rows, trees = self.plan.sampling.n_rows, partitions.send(self.client, (forest, draws))

@@ -47,7 +47,13 @@ def _is_reordered(first: Any, second: Any) -> bool:
     return bool(first.isin(second).all() and second.isin(first).all())
 
 
-def check_row_order(X: Any, y: Any, sample_weight: Any) -> None:
+def reordered_rows(first: str, second: str, cure: str) -> ValueError:
+    return ValueError(
+        f"{first} and {second} have the same index in different orders, as when only one was sorted or shuffled. {cure}"
+    )
+
+
+def _check_row_order(X: Any, y: Any, sample_weight: Any) -> None:
     """Refuse the same index in two orders. Rows pair by position, and either that or the index may have been meant."""
     indexed = [
         (name, values.index)
@@ -56,15 +62,12 @@ def check_row_order(X: Any, y: Any, sample_weight: Any) -> None:
     ]
     for (first, first_index), (second, second_index) in itertools.combinations(indexed, 2):
         if _is_reordered(first_index, second_index):
-            raise ValueError(
-                f"{first} and {second} have the same index in different orders, as when only one was sorted or "
-                f"shuffled. Pass {second}.loc[{first}.index] to pair the rows by index, or {second}.to_numpy() to "
-                "pair them by position."
-            )
+            cure = f"Pass {second}.loc[{first}.index] to pair the rows by index, or {second}.to_numpy() by position."
+            raise reordered_rows(first, second, cure)
 
 
 def labelled_rows(X: Any, y: Any, sample_weight: Any) -> tuple[Any, Any, Any]:
     """The features, targets and weights of data in memory, where `y` and `sample_weight` may name columns of X."""
     X, y, sample_weight = _take_columns(X, y, sample_weight)
-    check_row_order(X, y, sample_weight)
+    _check_row_order(X, y, sample_weight)
     return X, y, sample_weight

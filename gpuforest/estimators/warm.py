@@ -11,7 +11,6 @@ import numpy as np
 
 from ..forest import Forest
 from ..tables import Schema, prediction_table, training_table
-from ..tables.columns import choose_levels
 from ..tables.inputs import open_input
 from ..tables.schema import MAX_LEVELS, Column
 from ..training.plan import category_starts
@@ -31,8 +30,8 @@ def with_levels(schema: Schema, found: Mapping[int, Sequence[Any]]) -> Schema:
     for feature, levels in found.items():
         known = columns[feature].levels
         if new := list(itertools.compress(levels, _codes(columns[feature], levels) == len(known))):
-            merged = [*known, *new][:MAX_LEVELS]
-            columns[feature] = columns[feature]._replace(levels=choose_levels(merged, [1] * len(merged)))
+            merged = sorted([*known, *new][:MAX_LEVELS], key=lambda level: (isinstance(level, str), level))
+            columns[feature] = columns[feature]._replace(levels=tuple(merged))
     return dataclasses.replace(schema, columns=tuple(columns))
 
 

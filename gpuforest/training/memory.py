@@ -79,7 +79,7 @@ def affordable_threads(plan: Plan, n_threads: int, room: int) -> int:
     return max(min(room // (2 * plan.entries_per_tree * working_bytes(plan)), n_threads), 1)
 
 
-def _expected_entries(plan: Plan) -> float:
+def expected_entries(plan: Plan) -> float:
     """The distinct rows of a tree."""
     n_rows, n_draws, _, odds, weights = plan.sampling
     if not n_draws:
@@ -101,7 +101,7 @@ def refusal(plan: Plan, n_trees: int, what: str, needed: float, room: int) -> Me
     leaves_per_row = 1 / int(plan.limits.min_leaf)
     if (n_draws := budget / (working_bytes(plan) + n_trees * leaves_per_row * leaf_bytes(plan))) >= 2:
         cures.append(f"max_samples={_two_digits(n_draws)}" + ("" if plan.sampling.n_draws else " with bootstrap=True"))
-    n_entries = _expected_entries(plan)
+    n_entries = expected_entries(plan)
     if (n_leaves := (budget - n_entries * working_bytes(plan)) / (n_trees * leaf_bytes(plan))) >= 2:
         cures.append(f"min_samples_leaf={_two_digits(n_entries / n_leaves, math.ceil)}")
     cure = f"It would fit with {' or '.join(cures)}." if cures else "Lower n_estimators."
@@ -109,7 +109,7 @@ def refusal(plan: Plan, n_trees: int, what: str, needed: float, room: int) -> Me
 
 
 def check_one_tree(plan: Plan, n_trees: int, room: int) -> None:
-    if not surely_fits(plan, 0, room) and (needed := _expected_entries(plan) * entry_bytes(plan)) > room:
+    if not surely_fits(plan, 0, room) and (needed := expected_entries(plan) * entry_bytes(plan)) > room:
         raise refusal(plan, n_trees, "Growing one tree", needed, room)
 
 
@@ -125,6 +125,14 @@ def _grows_fully(plan: Plan) -> bool:
     is_pruned = plan.max_leaves or plan.min_weight_fraction or plan.min_decrease or plan.ccp_cost or limits.monotonic
     sees_all = plan.features_per_tree == len(plan.directions)
     return sees_all and not is_pruned and limits.min_split == 2 and limits.max_depth >= plan.sampling.n_rows
+
+
+def tree_bytes(plan: Plan) -> float:
+    """A high estimate of a finished tree's size. Pure leaves of classes keep no values, and take in several rows."""
+    n_entries = expected_entries(plan)
+    if len(plan.n_classes) == 1 and _grows_fully(plan):
+        return n_entries * (1 - 1 / max(plan.n_classes[0], 2)) * (2 * _NODE_BYTES + _LEAF_BYTES)
+    return min(_most_leaves(plan), n_entries) * leaf_bytes(plan)
 
 
 def _sampled_targets(plan: Plan) -> np.ndarray:
@@ -144,6 +152,6 @@ def check_model(plan: Plan, n_trees: int, sketch: Sketch, encoding: Encoding, de
     sample = device.xp.concatenate(sketch.samples, axis=1).T
     codes = to_host(device.encode(sample, borders_of(encoding, sample.dtype), encoding.starts))
     twins = _chance_of_twins(codes) + _chance_of_twins(_sampled_targets(plan))
-    n_entries = _expected_entries(plan)
+    n_entries = expected_entries(plan)
     if (needed := n_trees * n_entries / (1 + n_entries * twins) * leaf_bytes(plan)) * _MARGIN > room:
         raise refusal(plan, n_trees, f"{n_trees:,} trees", needed, room)
