@@ -15,11 +15,14 @@ import psutil
 import pytest
 from distributed import Client, LocalCluster
 from problems import assert_same_forest, make_table
+from scipy import sparse
 from typer.testing import CliRunner
 
 import gpuforest
 import gpuforest.dask
 from gpuforest.cli import app
+from gpuforest.dask import limits
+from gpuforest.dask.trainer import ClusterTrainer
 from gpuforest.training.scheduler import Harvest
 
 pytestmark = pytest.mark.filterwarnings("ignore:Some inputs do not have OOB")
@@ -152,6 +155,81 @@ def test_shuffled_rows_keep_their_targets(client):
     assert model.fit(lazy[["x"]], lazy.y).score(frame[["x"]], frame.x) == 1
 
 
+def test_a_target_that_was_not_shuffled_with_its_frame_is_refused(client):
+    frame = pd.DataFrame(X[:300]).add_prefix("x").assign(y=AMOUNTS[:300])
+    lazy, model = dd.from_pandas(frame, npartitions=3), pair("RandomForestRegressor")[0]
+    for y in (lazy.y, frame.y):
+        with pytest.raises(ValueError, match="same index in different orders"):
+            model.fit(lazy.sort_values("y").drop(columns="y"), y)
+    assert model.fit(lazy.drop(columns="y"), lazy.y.repartition(npartitions=2)).score(lazy, frame.y) > 0.7
+
+
+@pytest.fixture
+def events(tmp_path):
+    """A table, and the same in files so small that Dask reads several at once when it needs only some columns."""
+    table = pd.DataFrame(np.random.default_rng(0).random((400, 4)), columns=["a", "b", "u", "v"])
+    table = table.assign(id=np.arange(400), key=np.arange(400) % 20, y=np.where(table.a > table.b, "up", "down"))
+    for i in range(8):
+        table[50 * i :][:50].to_parquet(tmp_path / f"part-{i}.parquet", index=False)
+    return table, dd.read_parquet(tmp_path)
+
+
+def test_a_fit_on_some_columns_of_parquet_files(client, events):
+    (table, lazy), (model, expected) = events, pair("RandomForestClassifier")
+    expected.fit(table[["a", "b"]], table.y)
+    assert_same_forest(model.fit(lazy[["a", "b", "y"]], "y"), expected)
+    assert_same_forest(model.fit(lazy[["a", "b"]], lazy.y), expected)
+    assert model.score(lazy[["a", "b", "y"]], "y") == expected.score(table, "y")
+
+
+STEPS = {
+    "columns": lambda frame: frame[["id", "b", "a"]],
+    "merge": lambda frame: frame.merge(dd.from_pandas(pd.DataFrame({"key": range(20), "n": 1}), 2), on="key"),
+    "shuffle": lambda frame: frame.shuffle("id", ignore_index=True, npartitions=3),
+    "sort": lambda frame: frame.sort_values("u"),
+}
+
+
+@pytest.mark.parametrize("step", STEPS)
+def test_answers_can_be_assigned_to_their_frame(client, events, step):
+    table, lazy = events[0], STEPS[step](events[1])
+    local = pair("RandomForestClassifier")[1].fit(table[["a", "b"]], table.y)
+    model = gpuforest.dask.from_local(local)
+    lazy = lazy.assign(guess=model.predict(lazy), up=model.predict_proba(lazy)["up"])
+    result = lazy[lazy.id >= 100][["id", "guess", "up"]].compute().sort_values("id")
+    assert result.guess.tolist() == local.predict(table[100:]).tolist()
+    assert result.up.tolist() == local.predict_proba(table[100:])[:, 1].tolist()
+
+
+def test_answers_for_a_frame_are_labelled(client, events):
+    table, lazy = events[0], events[1][["b", "id", "a"]]
+    local = pair("RandomForestRegressor", quantiles=True)[1].fit(table[["a", "b"]], table.u)
+    model = gpuforest.dask.from_local(local)
+    np.testing.assert_array_equal(model.shap_values(lazy)[["a", "b"]].compute(), local.shap_values(table[["a", "b"]]))
+    high = model.predict_quantiles(lazy, [0.1, 0.9])[0.9].compute()
+    np.testing.assert_array_equal(high, local.predict_quantiles(table, 0.9))
+    np.testing.assert_array_equal(model.apply(lazy).to_dask_array().compute(), local.apply(table))
+
+
+@pytest.mark.parametrize("container", [sparse.csr_matrix, sparse.csr_array, sparse.coo_matrix, sparse.csc_array])
+def test_sparse_chunks(client, container):
+    rows, y, (model, expected) = np.where(X > 0.5, X, 0)[:400], AMOUNTS[:400], pair("RandomForestRegressor")
+    lazy = da.from_array(rows, chunks=((100, 0, 300), 6)).map_blocks(container)
+    assert_same_forest(model.fit(lazy, y), expected.fit(rows, y))
+    assert model.score(lazy, y) == expected.score(rows, y)
+
+
+@pytest.mark.parametrize("lazy", [True, False])
+def test_a_warm_start_learns_new_levels(client, lazy):
+    frame = pd.DataFrame({"x": X[:600, 0], "shop": np.arange(600) // 100, "y": AMOUNTS[:600]})
+    model, expected = pair("RandomForestRegressor", 2, warm_start=True, categorical_features=[1])
+    for n_trees, rows in ((2, frame[300:]), (4, frame[["y", "shop", "x"]])):
+        model.set_params(n_estimators=n_trees).fit(dd.from_pandas(rows, 3) if lazy else rows, "y")
+        expected.set_params(n_estimators=n_trees).fit(rows, "y")
+    assert_same_forest(model, expected)
+    assert model.schema_.columns[1].levels == (0, 1, 2, 3, 4, 5)
+
+
 def test_raw_rows_stay_on_the_workers(client, monkeypatch):
     def block(i):
         assert os.getpid() != here
@@ -245,10 +323,40 @@ def test_bad_input(client, rows, y, message):
         pair("RandomForestClassifier")[0].fit(rows, y)
 
 
-def test_a_table_that_no_worker_can_hold_is_refused(client, monkeypatch):
-    monkeypatch.setattr(Client, "scheduler_info", lambda *_, **__: {"workers": {"a": {"memory_limit": 200_000}}})
-    with pytest.raises(MemoryError, match="memory_limit"):
-        pair("RandomForestClassifier")[0].fit(da.from_array(X), LABELS)
+def limit_workers(monkeypatch, *rooms, n_threads=1):
+    """Workers that have so many bytes to spare for a job."""
+    workers = [limits.Worker(f"w{i}", (room + limits._IDLE_BYTES) / 0.8, n_threads) for i, room in enumerate(rooms)]
+    monkeypatch.setattr(limits, "list_workers", lambda client: workers)
+
+
+@pytest.mark.parametrize("lazy", [True, False])
+@pytest.mark.parametrize(
+    ("rooms", "params", "message"),
+    [
+        ([-50e6], {}, "put the encoded table together"),
+        ([1e9, 300_000], {}, "hold the encoded table, each worker"),
+        ([1.5e6], {}, "grow a tree.*lower max_samples"),
+        ([5e6], {"oob_score": True}, "score the forest out of bag"),
+        ([5e6], {"quantiles": True}, "quantiles"),
+    ],
+)
+def test_a_job_that_would_kill_a_worker_is_refused(client, monkeypatch, lazy, rooms, params, message):
+    limit_workers(monkeypatch, *rooms)
+    with pytest.raises(MemoryError, match=message) as refusal:
+        pair("RandomForestRegressor", 8, **params)[0].fit(da.from_array(X) if lazy else X, AMOUNTS)
+    assert "memory_limit" in str(refusal.value)
+
+
+def test_tight_workers_grow_one_tree_at_a_time(client, monkeypatch):
+    def grow(self, harvest):
+        budgets.append(self._budget)
+        return original(self, harvest)
+
+    original, budgets, (model, expected) = ClusterTrainer.grow, [], pair("RandomForestRegressor")
+    limit_workers(monkeypatch, 4e6, n_threads=8)
+    monkeypatch.setattr(ClusterTrainer, "grow", grow)
+    assert_same_forest(model.fit(da.from_array(X), AMOUNTS), expected.fit(X, AMOUNTS))
+    assert budgets[0][1:] == (1, 1, False)
 
 
 def test_ctrl_c_frees_the_cluster_and_a_local_fit_resumes(client, cluster, tmp_path, monkeypatch):

@@ -11,9 +11,9 @@ X = np.random.default_rng(0).normal(size=(3000, 2))
 
 
 @pytest.mark.parametrize("name", ["n_estimators", "max_samples"])
-@pytest.mark.parametrize("value", [10**10, 10**400])
+@pytest.mark.parametrize("value", [10**15, 10**400], ids=["large", "beyond floats"])
 def test_an_absurd_count_is_refused_by_name(name, value):
-    with pytest.raises(ValueError, match=name):
+    with pytest.raises((ValueError, MemoryError), match=name):
         RandomForestRegressor(**{name: value}).fit(X, X[:, 0])
 
 

@@ -38,9 +38,9 @@ def list_workers(client: Client) -> list[Worker]:
 
 
 def _refusal(what: str, needed: float, share: float, limit: str, cure: str) -> MemoryError:
+    ample = 1.1 * (needed + _IDLE_BYTES) / share  # still enough once it is rounded
     return MemoryError(
-        f"{what} needs a memory_limit of about {memory.in_words((needed + _IDLE_BYTES) / share)}, and the {limit}. "
-        f"{_LARGER_WORKERS}, or {cure}."
+        f"{what} needs a memory_limit of about {memory.in_words(ample)}, and the {limit}. {_LARGER_WORKERS}, or {cure}."
     )
 
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import dask
 import numpy as np
 from distributed import Client, Future, futures_of
+from scipy import sparse
 
 from ..devices import to_host
 from ..tables import Schema
@@ -80,7 +81,7 @@ def stack(parts: list[Any]) -> Any:
 
 def signature(part: Any) -> str:
     """Of a partition's size and some of its rows: enough to notice that it was computed again in another order."""
-    step = max(part.shape[0] // 16, 1)
+    step, part = max(part.shape[0] // 16, 1), part.tocsr() if sparse.issparse(part) else part
     rows = part.iloc[::step].to_numpy() if hasattr(part, "iloc") else to_host(part[::step])
     cells = rows.toarray() if hasattr(rows, "toarray") else rows
     return hashlib.sha256(f"{part.shape}{cells.tolist()}".encode()).hexdigest()

@@ -101,6 +101,7 @@ class BaseForest(ExportMixin, InsightMixin, MultiOutputMixin, Parameters):
             )
         if self.n_estimators == n_kept:
             warn("Warm-start fitting without increasing n_estimators does not fit new trees.")
+        memory.check_tree_count(self.n_estimators - n_kept)
         return range(n_kept, self.n_estimators)
 
     def _training_input(self, X: Any, y: Any, sample_weight: Any, warm: bool) -> tuple[Table, Any, Any]:
@@ -305,7 +306,8 @@ class BaseForest(ExportMixin, InsightMixin, MultiOutputMixin, Parameters):
     def estimators_samples_(self) -> list[np.ndarray]:
         """The rows that each tree drew, ascending, with repeats."""
         self._check_fitted()
-        samples = []
+        samples, n_draws = [], sum(len(numbers) * sampling.n_draws for _, numbers, sampling in self._draws)
+        memory.check_room("estimators_samples_", 4 * n_draws, "Fit fewer trees, or lower max_samples.")
         for seed, numbers, sampling in self._draws:
             rows = np.arange(sampling.n_rows, dtype=np.int32)
             for number in numbers:

@@ -10,8 +10,6 @@ from typing import Any, ClassVar
 from sklearn.base import BaseEstimator
 from sklearn.utils._param_validation import Interval, RealNotInt, StrOptions
 
-MAX_TREES = 10_000_000
-
 
 def _at_least(least: int) -> Interval:
     return Interval(Integral, least, None, closed="left")
@@ -47,7 +45,7 @@ class Parameters(BaseEstimator):
     verbose: int = 0
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
-        "n_estimators": [Interval(Integral, 1, MAX_TREES, closed="both")],
+        "n_estimators": [Interval(Integral, 1, 2**62, closed="both")],
         "max_depth": [_at_least(1), None],
         "min_samples_split": [_at_least(2), _FRACTION],
         "min_samples_leaf": [_at_least(1), Interval(RealNotInt, 0.0, 1.0, closed="neither")],

@@ -36,6 +36,13 @@ def check_room(what: str, needed: float, cure: str) -> None:
         )
 
 
+def check_tree_count(n_trees: int) -> None:
+    """Refuse more trees than would fit if each were a single leaf."""
+    check_room(
+        f"Even as single leaves, {n_trees:,} trees", int(n_trees) * (_NODE_BYTES + _LEAF_BYTES), "Lower n_estimators."
+    )
+
+
 def check_classes(targets: Targets, out_of_bag: bool) -> None:
     """Refuse, before any tree grows, the arrays that have a cell for each row and class."""
     (n_outputs, n_rows), counts = targets.columns.shape, [len(known) for known in targets.classes]

@@ -24,7 +24,7 @@ def _count_draws(max_samples: Any, n_rows: int) -> int:
         return n_rows
     n_draws = int(max_samples) if isinstance(max_samples, Integral) else max(max_samples * n_rows, 1)
     if n_draws > MAX_ROWS:
-        raise ValueError(f"max_samples={max_samples} asks for more than the limit of {MAX_ROWS:,} draws a tree.")
+        raise ValueError(f"max_samples={max_samples} asks for too many draws a tree; the limit is {MAX_ROWS:,}.")
     return int(n_draws)
 
 

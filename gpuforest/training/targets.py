@@ -19,7 +19,7 @@ from ..tables.inputs import as_cupy, is_on_gpu
 from ..tables.sources import distinct_numbers, factorize
 from ..warn import warn
 
-MAX_TARGET = 1e301  # the votes of the most trees that a forest may have still sum to a finite number
+MAX_TARGET = 1e301  # the votes of ten million trees still sum to a finite number
 
 
 class Targets(NamedTuple):
