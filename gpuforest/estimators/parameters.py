@@ -45,7 +45,7 @@ class Parameters(BaseEstimator):
     verbose: int = 0
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
-        "n_estimators": [_at_least(1)],
+        "n_estimators": [Interval(Integral, 1, 2**62, closed="both")],
         "max_depth": [_at_least(1), None],
         "min_samples_split": [_at_least(2), _FRACTION],
         "min_samples_leaf": [_at_least(1), Interval(RealNotInt, 0.0, 1.0, closed="neither")],
@@ -58,7 +58,7 @@ class Parameters(BaseEstimator):
         "max_samples": [_at_least(1), Interval(RealNotInt, 0.0, None, closed="neither"), None],
         "oob_score": ["boolean", callable],
         "ccp_alpha": [Interval(Real, 0.0, None, closed="left")],
-        "monotonic_cst": ["array-like", None],
+        "monotonic_cst": ["array-like", dict, None],
         "categorical_features": ["array-like", StrOptions({"from_dtype"}), None],
         "warm_start": ["boolean"],
         "random_state": ["random_state"],
