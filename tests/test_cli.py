@@ -7,6 +7,8 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from numpy.testing import assert_array_equal
 from sklearn import metrics
@@ -14,7 +16,6 @@ from sklearn import metrics
 import gpuforest
 from gpuforest.devices import CudaStatus
 
-pytest.importorskip("duckdb")
 pd = pytest.importorskip("pandas")
 CliRunner = pytest.importorskip("typer.testing").CliRunner
 app = pytest.importorskip("gpuforest.cli").app
@@ -148,10 +149,14 @@ def test_quantiles(frame):
     assert_array_equal(read("out.parquet")[["quantile_0.1", "quantile_0.9"]], expected)
 
 
-def test_text_that_a_spreadsheet_would_run_stays_text(frame, classifier):
-    frame[:4].assign(id=["=1+1", "@a", "-5", "-"]).to_csv("data.csv", index=False)
-    run("predict model.gf data.csv -o out.csv --keep id --device cpu")
-    assert read("out.csv").id.tolist() == ["'=1+1", "'@a", "-5", "-"]
+@pytest.mark.parametrize("stored", ["string", "large_string", "binary", "dictionary"])
+def test_text_that_a_spreadsheet_would_run_stays_text(frame, classifier, stored):
+    formulas, others = ["=1+1", "@a", "=\n1", " +A1", "\t=1", "-2+3"], ["-5", "-", "a=b"]
+    cells = pa.array(formulas + others)
+    cells = cells.dictionary_encode() if stored == "dictionary" else cells.cast(stored)
+    pq.write_table(pa.table(frame[:9][["wood", "size"]]).append_column("=id", cells), "data.parquet")
+    run("predict model.gf data.parquet -o out.csv --keep =id --device cpu")
+    assert read("out.csv")["'=id"].tolist() == ["'" + cell for cell in formulas] + others
 
 
 def test_evaluate_agrees_with_scikit_learn(frame, classifier):
@@ -188,6 +193,8 @@ def test_export_writes_what_the_model_gives(classifier):
         ("train absent.csv -t kind -o model.gf", "absent.csv"),
         ("train data.csv -t knid -o model.gf", "'kind'"),
         ("train data.csv -t kind -o data.csv", "also an input"),
+        ("train data.csv -t kind -o run --checkpoint run", "both the model"),
+        ("train data.csv -t kind -o run --checkpoint ./run/trees", "both the model"),
         ("train data.csv -t kind -o model.gf --task regression", "needs numbers"),
         ("train data.csv -t kind -o model.gf --max-features most", "max_features"),
         ("train data.csv -t kind -o model.gf --class-weight huge=2", "huge=2"),
@@ -234,22 +241,13 @@ def test_doctor_notices_devices_that_differ(monkeypatch):
     assert "they differ" in run("doctor", code=1).stdout
 
 
-def test_only_reading_files_needs_duckdb():
-    script = "import sys; sys.modules['duckdb'] = None; from gpuforest.cli import main; main(sys.argv[1:])"
-    command = [
-        sys.executable,
-        "-c",
-        script,
-        "train",
-        Path("data.csv").absolute(),
-        "-t",
-        "kind",
-        "-o",
-        Path("m").absolute(),
-    ]
-    done = subprocess.run(command, capture_output=True, text=True, cwd=Path(gpuforest.__file__).parents[1])
-    assert done.returncode == 1
-    assert done.stderr.endswith("Error: Reading files needs DuckDB and PyArrow: pip install duckdb pyarrow\n")
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_a_file_that_fails_part_way_ends_the_process_with_a_message(tmp_path, encoding):
+    Path("data.csv").write_bytes(("a,y\n1,2\n" * 2 + "1,2\n" * 30_000 + "3\n" + "1,2\n" * 5_000_000).encode())
+    flags = [tmp_path / "data.csv", "-t", "y", "-o", tmp_path / "m", "--encoding", encoding]
+    command, root = [sys.executable, "-m", "gpuforest", "train", *flags], Path(gpuforest.__file__).parents[1]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=root, timeout=120)
+    assert (done.returncode, done.stderr.endswith("the separator: 3\n")) == (1, True), done.stderr
 
 
 def test_paths_may_start_with_a_tilde(tmp_path, monkeypatch):

@@ -1,6 +1,8 @@
 """A file gives the table that the same data frame gives, or an error whose advice works."""
 
 import gzip
+import os
+import time
 from decimal import Decimal
 
 import numpy as np
@@ -8,13 +10,14 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from gpuforest import RandomForestClassifier, load
-from gpuforest.files import FileError, evaluation_data, prediction_data, training_data
+from gpuforest.files import FileError, counts, delimited, evaluation_data, prediction_data, scan, training_data
 from gpuforest.files import table as file_table
-from gpuforest.tables import prediction_table, training_table
+from gpuforest.files.layout import MAX_COLUMNS
+from gpuforest.tables import MAX_LEVELS, prediction_table, training_table
 
-pytest.importorskip("duckdb")
 pd = pytest.importorskip("pandas")
 pa = pytest.importorskip("pyarrow")
+pq = pytest.importorskip("pyarrow.parquet")
 
 
 def make_frame(n=40):
@@ -90,6 +93,9 @@ SAME = {
     "padded cells": FRAME.to_csv(index=False, sep=";").replace(";", " ; ").replace('" ;', '";'),
     "trailing separator": CSV.replace("\n", ",\n"),
     "trailing separator in rows": HEADER + "\n" + BODY.replace("\n", ",\n"),
+    "trailing separator in some rows": HEADER + "\n" + BODY.replace("\n", ",\n", 30),
+    "spaces": FRAME.to_csv(index=False, sep=" ", na_rep="?"),
+    "row names of R": FRAME.set_axis(FRAME.index.astype(str)).to_csv(sep="\t", index_label=False, quoting=2),
     "NA": FRAME.to_csv(index=False, na_rep="NA"),
     "decomposed accents": CSV.replace("ã", "a\u0303", 2),
     "upper case booleans": CSV.replace("True", "TRUE"),
@@ -123,6 +129,7 @@ CURED = {
     "weekdays": (FRAME.to_csv(index=False, date_format="%a %b %d %H:%M:%S %Y"), "'day'"),
     "year first": (FRAME.to_csv(index=False, date_format="%Y-%m-%d at %H:%M"), "'day'"),
     "latin-1": (CSV.encode("latin-1"), "not utf-8"),
+    "backslashes": (FRAME.to_csv(index=False, doublequote=False, escapechar="\\"), "backslash"),
     "whole numbers with points": (
         FRAME.assign(count=[f"{n:,}".replace(",", ".") for n in FRAME["count"]]).to_csv(
             index=False, sep=";", decimal=","
@@ -209,6 +216,8 @@ def test_a_label_that_may_be_a_gap_is_asked_about(save):
     [
         ("", "no rows"),
         ("a,y\n", "no row with a value"),
+        ("a,y\n\n", "no row with a value"),
+        ("a,y", "no row with a value"),
         ("y\n1\n", "no column left"),
         ("a,b\n1,2\n", "no column 'y'. Its columns are 'a', 'b'"),
         ("a,b,y\n1,2,3\n4,5,6\n7,8", "fewer than 3 cells.*7,8"),
@@ -238,7 +247,7 @@ def test_unreadable_locations(save, tmp_path):
 @pytest.mark.parametrize("kept_bytes", [0, 2**20])
 def test_parquet_types_and_streaming(save, monkeypatch, kept_bytes):
     monkeypatch.setattr(file_table, "_KEPT_BYTES", kept_bytes)
-    monkeypatch.setattr(file_table, "_BATCH_ROWS", 11)
+    monkeypatch.setattr(scan, "batch_rows", lambda n_columns: 11)
     ticks = np.random.default_rng(1).integers(-(10**18), 10**18, len(FRAME))
     frame = FRAME.assign(
         City=FRAME.city.astype("category"),
@@ -259,9 +268,12 @@ def test_parquet_types_and_streaming(save, monkeypatch, kept_bytes):
     assert_array_equal(rows(prediction_data(path, data.table.schema), 25), rows(data.table))
 
 
-def test_parquet_text_that_is_numbers_is_asked_about(save):
-    path = save(FRAME.astype({"count": str}).to_parquet(), "data.parquet")
-    assert_reads_as(training_data(path, "label", **refusal(training_data, path, "label").cures[0].options), FRAME)
+def test_parquet_text_is_read_as_a_frame_s_is_but_a_target_is_asked_about(save):
+    path = save(FRAME.astype({"count": str, "day": str, "ok": str}).to_parquet(), "data.parquet")
+    assert_reads_as(training_data(path, "label"), FRAME)
+    parse, keep = (cure.options for cure in refusal(training_data, path, "count").cures)
+    assert training_data(path, "count", **parse).y.tolist() == FRAME["count"].tolist()
+    assert training_data(path, "count", **keep).y.tolist() == FRAME["count"].astype(str).tolist()
 
 
 @pytest.mark.parametrize("suffix", ["csv", "parquet"])
@@ -288,10 +300,8 @@ def test_prediction_keeps_the_types_of_training(save):
     schema = training_table(trained, ["code", "id", "n"]).schema
     table = prediction_data(save(f"ID,n,extra,size,code\n{2**60 + 1},2.0,x,,007\n6,9,y,?,7\n5,,z,,NA\n"), schema)
     assert_array_equal(rows(table), [[0, np.nan, 2, 1], [3, np.nan, 3, 3], [2, np.nan, 0, np.nan]])
-    assert [batch.to_pydict() for batch in table.other_columns(["code"], 2)] == [
-        {"code": ["007", "7"]},
-        {"code": ["NA"]},
-    ]
+    beside = table.chunks_beside(table.scan.find(["code"]), 2)
+    assert [cells.to_pylist() for _, [cells] in beside] == [["007", "7"], ["NA"]]
     assert "'size' should hold numbers" in str(refusal(prediction_data, save("code,size,id,n\na,big,1,1\n"), schema))
     assert "no column 'size'" in str(refusal(prediction_data, save("code,id,n\na,1,1\n"), schema))
 
@@ -310,11 +320,22 @@ def test_evaluation_reads_labels_as_the_classes_are(save):
     assert (data.y.tolist(), rows(data.table).tolist(), data.n_skipped) == ([1, 2], [[1], [3]], 1)
 
 
-def test_a_file_that_changes_between_passes_is_refused(save):
-    table = prediction_data(save(CSV), training_table(X).schema)
-    for text in (CSV + BODY, HEADER + "\n"):
-        save(text)
-        assert "changed" in str(refusal(rows, table))
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+@pytest.mark.parametrize("change", ["longer", "shorter", "reordered", "deleted"])
+def test_a_file_that_changes_between_passes_is_refused(save, change, suffix):
+    def write(frame, name):
+        return save(getattr(frame, f"to_{suffix}")(index=False), name)
+
+    path = write(FRAME, f"data.{suffix}")
+    data, before = training_data(path, "label"), path.stat()
+    table = prediction_data(path, data.table.schema)
+    other = {"longer": pd.concat([FRAME] * 2), "shorter": FRAME[:0]}.get(change, FRAME[::-1])
+    os.replace(write(other, "next"), path)
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    if change == "deleted":
+        path.unlink()
+    assert "changed" in str(refusal(rows, table))
+    assert "changed" in str(refusal(rows, data.table))
 
 
 def test_a_table_that_was_read_for_another_model_is_refused(save):
@@ -343,15 +364,33 @@ def test_a_stray_word_among_times_is_the_cell_that_is_named(save, spell):
     assert rows(training_data(path, "y", **error.cures[0].options).table)[0] == 1800
 
 
-def test_parquet_durations_in_different_units_are_refused(save, tmp_path):
-    for unit in ("s", "ms"):
-        save(pd.DataFrame({"wait": np.array([5], f"m8[{unit}]"), "y": 1}).to_parquet(), f"{unit}.parquet")
-    assert "Save it in one unit" in str(refusal(training_data, tmp_path, "y"))
+@pytest.mark.parametrize(
+    ("first", "second", "expected"),
+    [
+        (pa.array([5], "duration[s]"), pa.array([500], "duration[ms]"), [5, 0.5]),
+        (pa.array([5], "int8"), pa.array([0.5]), [5, 0.5]),
+        (pa.array([None]), pa.array([3]), [np.nan, 3]),
+        (pa.array([4]), pa.array(["3"]), [4, 3]),
+        (pa.array(["b"]).dictionary_encode(), pa.array(["a"]), [1, 0]),
+        (pa.array([4]), pa.array([3], "date32"), None),
+    ],
+)
+def test_parquet_files_that_store_a_column_differently(tmp_path, first, second, expected):
+    for name, cells in {"1.parquet": first, "2.parquet": second}.items():
+        pq.write_table(pa.table({"a": cells, "y": [1]}), tmp_path / name)
+    if expected is None:
+        assert "Save it as one type" in str(refusal(training_data, tmp_path, "y"))
+    else:
+        assert_array_equal(rows(training_data(tmp_path, "y").table).ravel(), expected)
 
 
-def test_an_encoding_that_failed_is_not_recommended_again(save):
-    error = refusal(training_data, save("a,y\n€,1\n".encode("cp1252")), "y", encoding="latin-1")
-    assert ("Save it as UTF-8" in error.problem, error.cures) == (True, ())
+@pytest.mark.parametrize("n_plain", [0, 30_000])
+def test_windows_text_is_read_with_the_encoding_that_is_recommended(save, n_plain):
+    path = save(("a,y\n" + "plain,1\n" * n_plain + "5 € \u2019,1\n").encode("cp1252"))
+    for options in (refusal(training_data, path, "y").cures[0].options, {"encoding": "latin-1"}):
+        assert "5 € \u2019" in training_data(path, "y", **options).table.schema.columns[0].levels
+    error = refusal(training_data, save(b"a,y\n\x81,1\n"), "y", encoding="cp1252")
+    assert [cure.options for cure in error.cures] == [{"encoding": "utf-16"}]
 
 
 @pytest.mark.parametrize("kind", ["csv", "parquet"])
@@ -363,7 +402,7 @@ def test_a_number_that_means_no_value_is_matched_by_value(save, kind):
     assert (data.y.tolist(), data.n_skipped) == ([0, 1], 1)
 
 
-@pytest.mark.parametrize("cell", ["1.10.2", "2024-01-05 to 2024-02-01"])
+@pytest.mark.parametrize("cell", ["2024-01-05 to 2024-02-01", "2024-13-45"])
 def test_no_format_is_offered_for_what_is_not_one_date(save, cell):
     cures = refusal(training_data, save(f"a,y\n{cell},1\n"), "y").cures
     assert [cure for cure in cures if "date_format" in cure.options] == []
@@ -416,3 +455,157 @@ def test_labels_past_64_bits_are_refused_only_if_they_would_merge(save):
     path = save(f"a,y\n1,{10**30}\n2,{10**30 + 1}\n")
     [cure] = refusal(training_data, path, "y").cures
     assert training_data(path, "y", **cure.options).y.tolist() == [str(10**30), str(10**30 + 1)]
+
+
+@pytest.mark.parametrize("column", ["a", "b", "y"])
+@pytest.mark.parametrize("separator", [",", " "])
+@pytest.mark.parametrize(("later", "distance"), [('12"', 1), ('"spare', 50), ("plain", 50)])
+def test_stray_quotes_lose_no_rows(save, column, separator, later, distance):
+    frame = pd.DataFrame({name: np.arange(300).astype(str) for name in "aby"})
+    frame[column] = "nut"
+    frame.loc[[200, 200 + distance], column] = ['"long', later]
+    path = save("".join(separator.join(row) + "\n" for row in [list(frame), *frame.to_numpy()]))
+    error = refusal(training_data, path, "y", drop=["a"])
+    assert "quote" in error.problem
+    assert len(training_data(path, "y", drop=["a"], **error.cures[0].options).y) == 300
+
+
+def test_cells_of_several_lines_are_read(save):
+    frame = FRAME.assign(city=np.resize(["1 High St, Flat 2\nLeeds, UK", "a\n\nb", "C:\\"], len(FRAME)))
+    assert_reads_as(
+        training_data(save(frame[["count", "city", "label"]].to_csv(index=False)), "label"), frame.iloc[:, [2, 0, 5]]
+    )
+    path = save('note,y\n"so, well\nthen, fine",good\nplain,bad\n')
+    assert training_data(path, "y", **refusal(training_data, path, "y").cures[-1].options).y.tolist() == ["good", "bad"]
+
+
+@pytest.mark.parametrize("damage", ["cut.csv.zst", "cut.csv.gz", "altered.csv.gz"])
+def test_damaged_archives_are_refused_by_name(save, damage):
+    text = b"a,y\n" + b"".join(b"%d,1\n" % n for n in np.random.default_rng(0).integers(10**4, 10**5, 60_000))
+    packed = pa.compress(text, "zstd", True) if damage.endswith("zst") else gzip.compress(text, 0)
+    path = save(packed[: len(packed) * 3 // 4] if "cut" in damage else packed[:-19] + b"0" + packed[-18:], damage)
+    assert damage in str(refusal(training_data, path, "y"))
+    assert damage in str(refusal(prediction_data, path, training_table(pd.DataFrame({"a": [1]})).schema))
+
+
+def test_a_long_row_is_read_or_called_long(save):
+    assert len(training_data(save("a,y\n" + "q" * 5 * 10**6 + ",1\nr,2\n"), "y").y) == 2
+    assert "too long" in str(refusal(training_data, save("a,y\n" + "r,2\n" * 20_000 + "q" * 10**7 + ",1\n"), "y"))
+
+
+@pytest.mark.parametrize("separator", [",", " "])
+def test_a_header_that_savetxt_wrote(tmp_path, separator):
+    frame = FRAME[["price", "count"]]
+    np.savetxt(tmp_path / "a.txt", frame, delimiter=separator, header="a note\n" + separator.join(frame))
+    assert_reads_as(training_data(tmp_path / "a.txt", "count"), frame, "count")
+
+
+def test_parts_must_all_have_a_header_but_may_differ_in_unused_columns(save, tmp_path):
+    save(FRAME[:20].to_csv(index=False), "1.csv"), save(FRAME[20:].to_csv(index=False, header=False), "2.csv")
+    assert "has a header" in str(refusal(training_data, tmp_path, "label"))
+    save(FRAME[20:].assign(new=1).to_csv(index=False), "2.csv")
+    data = training_data(tmp_path, "label", **refusal(training_data, tmp_path, "label").cures[0].options)
+    assert_reads_as(data, FRAME)
+    assert_array_equal(rows(prediction_data(tmp_path, data.table.schema)), rows(data.table))
+
+
+@pytest.mark.parametrize("name", [None, "__null_dask_index__", "customer"])
+def test_a_stored_index_is_no_feature(save, name):
+    frame = FRAME.set_axis(pd.Index(np.arange(len(FRAME)) ** 2, name=name))
+    assert_reads_as(training_data(save(frame.to_parquet(), "a.parquet"), "label"), frame)
+    assert training_table(pa.table(frame.drop(columns="label"))).schema.names == list(X)
+
+
+@pytest.mark.parametrize("log", ["_delta_log/0.json", ".hoodie/hoodie.properties", "metadata/v1.metadata.json"])
+def test_tables_with_a_log_of_their_files_are_refused(save, tmp_path, log):
+    path, _ = save(FRAME.to_parquet(), "t/data/k=1/a.parquet"), save("{}", f"t/{log}")
+    for location in ("", "t", "t/data/k=1", "t/**/*.parquet"):
+        assert "deleted rows" in str(refusal(training_data, tmp_path / location, "label"))
+    assert_reads_as(training_data(path, "label"), FRAME)
+
+
+def test_linked_folders_are_read_once(save, tmp_path):
+    save(FRAME[:20].to_csv(), "t/year=2023/a.csv"), save(FRAME[20:].to_csv(), "archive/a.csv")
+    for link, target in {"year=2024": "../archive", "latest": "year=2023", "year=2023/up": "../.."}.items():
+        (tmp_path / "t" / link).symlink_to(target)
+    assert_reads_as(training_data(tmp_path / "t", "label"), FRAME.assign(year=[2023] * 20 + [2024] * 20))
+    (tmp_path / "t/year=2025").symlink_to("unmounted")
+    assert "year=2025" in str(refusal(training_data, tmp_path / "t", "label"))
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_folder_names_add_columns_and_replace_none(save, tmp_path, suffix):
+    frame = pd.DataFrame({"t": [0.5, 1.5, 2.5], "y": [1, 2, 3], "T": [1, 10, None], "zone": ["a/b", "c", "c"]})
+    for i, value in enumerate(["01", "10", "__HIVE_DEFAULT_PARTITION__"]):
+        part = frame[i : i + 1][["t", "y"][:: (-1) ** i]]
+        folder = f"t=9/all/T={value}/zone={frame.zone[i].replace('/', '%2F')}"
+        save(getattr(part, f"to_{suffix}")(index=False), f"{folder}/a.{suffix}")
+    for listed in ("from_dtype", ["T"]):
+        assert_reads_as(training_data(tmp_path / "t=9/all", "y", categorical_features=listed), frame, "y", listed)
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_names_that_differ_in_case_are_different_columns(save, tmp_path, suffix):
+    frame = pd.DataFrame({"t": [1, 2], "T": [30, 40], "y": [0, 1]})
+    for i, part in enumerate([frame[:1], frame[1:][["T", "t", "y"]]]):
+        save(getattr(part, f"to_{suffix}")(index=False), f"parts/{i}.{suffix}")
+    assert_reads_as(data := training_data(tmp_path / "parts", "y"), frame, "y")
+    path = save(getattr(frame[["T", "y"]], f"to_{suffix}")(index=False), f"new.{suffix}")
+    assert "no column 't'" in str(refusal(prediction_data, path, data.table.schema))
+
+
+@pytest.mark.parametrize("listed", ["from_dtype", ["count"], None])
+def test_parquet_keeps_categorical_types(save, listed):
+    sizes = pd.Categorical(np.resize(["S", "XL", "M"], len(FRAME)), ["S", "M", "L", "XL"], ordered=True)
+    frame = FRAME[["count", "label"]].assign(shop=pd.Categorical(FRAME["count"] % 5), size=sizes)
+    frame = frame if listed else frame.drop(columns="size")
+    path = save(frame.to_parquet(row_group_size=7), "a.parquet")
+    assert_reads_as(training_data(path, "label", categorical_features=listed), frame, categorical=listed)
+    also = training_data(path, "label", also_categorical=["count"]).table.schema
+    assert [column.kind for column in also.columns[:2]] == ["category"] * 2
+
+
+def test_what_shows_only_in_a_later_block(save, monkeypatch):
+    monkeypatch.setattr(delimited, "_BLOCK_BYTES", 200)
+    assert_reads_as(
+        training_data(save(CSV.replace("\n", "\n\n,,,,,\n") + " \n" + BODY), "label"), pd.concat([FRAME] * 2)
+    )
+    frame = pd.DataFrame({"ticket": [*map(str, range(60)), *(f"PC {n}" for n in range(40))], "label": "a"})
+    frame["rare"], frame["day"] = [None] * 99 + ["word"], ["01/02/2024"] * 99 + ["01/13/2024"]
+    frame.loc[90, "label"] = "None"
+    assert_reads_as(training_data(save(frame.to_csv(index=False)), "label"), frame)
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_very_many_values_are_counted_on_disk_for_the_same_levels(save, monkeypatch, suffix):
+    monkeypatch.setattr(counts, "_HELD", 1000)
+    ids = np.random.default_rng(0).integers(0, 10**6, MAX_LEVELS + 9000)
+    frame = pd.DataFrame({"id": ids, "name": [f"n{n}" for n in ids], "y": 1})
+    data = training_data(save(getattr(frame, f"to_{suffix}")(index=False), f"a.{suffix}"), "y", also_categorical=["id"])
+    expected = training_table(frame[["id", "name"]], ["id"])
+    assert data.table.schema == expected.schema
+    assert_array_equal(rows(data.table, 30_000), rows(expected, 30_000))
+
+
+def test_a_text_file_is_parsed_twice(save, monkeypatch):
+    passes, read_text = [], scan.read_text
+    monkeypatch.setattr(scan, "read_text", lambda *arguments: passes.append(1) or read_text(*arguments))
+    model = RandomForestClassifier(2).fit(path := save(CSV), "label")
+    assert len(passes) == 2
+    model.predict(path), model.score(path, "label")
+    assert len(passes) == 6
+
+
+def test_time_grows_in_proportion_to_the_columns_up_to_a_limit(save):
+    def seconds(n_columns):
+        path = save(",".join(f"c{j}" for j in range(n_columns)) + "\n" + (",".join(["1.5"] * n_columns) + "\n") * 20)
+        start = time.process_time()
+        if n_columns > MAX_COLUMNS:
+            assert f"over {MAX_COLUMNS:,} columns" in str(refusal(training_data, path, "c0"))
+        else:
+            assert rows(training_data(path, "c0").table, 20).shape == (20, n_columns - 1)
+        return time.process_time() - start
+
+    narrow, wide = seconds(500), seconds(5000)
+    assert wide < 25 * narrow
+    assert seconds(MAX_COLUMNS + 1) < wide

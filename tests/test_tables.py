@@ -48,6 +48,8 @@ LIBRARIES = {
     "polars": pl.DataFrame,
     "arrow": pa.table,
     "arrow batch": pa.record_batch,
+    "dict of columns": dict,
+    "records": lambda cells: [dict(zip(cells, row, strict=True)) for row in zip(*cells.values(), strict=True)],
 }
 libraries = pytest.mark.parametrize("make", LIBRARIES.values(), ids=LIBRARIES)
 
@@ -99,7 +101,7 @@ def test_declared_categories_go_by_value_and_only_used_levels_count(repeats):
     cells, order = ["oak", None, "ash"] * repeats, ["yew", "oak", "ash"]
     categorical = pd.DataFrame({"a": pd.Categorical(cells, order)})
     enum = pl.DataFrame({"a": cells}, {"a": pl.Enum(order)})
-    for X in (categorical, pa.table(categorical), enum, enum.cast(pl.Categorical), enum.to_arrow()):
+    for X in (categorical, pa.table(categorical), enum.cast(pl.Categorical)):
         assert training_table(X).schema.columns[0].levels == ("ash", "oak")
         assert_array_equal(rows(training_table(X), 250)[:, 0], [1, NAN, 0] * repeats)
     numbered = pd.DataFrame({"a": pd.Categorical([10, 2] * repeats)})
@@ -232,9 +234,10 @@ def test_other_changes_of_kind_are_refused(make, before, after):
         (pl.DataFrame({"c": [[1]]}), None, TypeError, "'c'.*list"),
         (pl.LazyFrame({"c": [1]}), None, TypeError, "collect"),
         ([[1, "a"]], "from_dtype", ValueError, "'x1'.*'a'.*categorical_features"),
-        (pd.DataFrame({"c": [1.5, "?"]}), "from_dtype", ValueError, r"'c'.*'\?'"),
+        (pd.DataFrame({"c": [1.5, 2.5, "oops"]}), "from_dtype", ValueError, "'c'.*'oops'"),
         (pd.DataFrame({"c": ["a"]}), None, ValueError, "'c'.*categorical_features"),
-        ([[np.inf]], [0], ValueError, "'x0'.*infinity"),
+        ({"a": [1, 2], "b": [1]}, None, ValueError, "different lengths"),
+        ({}, None, ValueError, r"0 sample\(s\)"),
         ([[1]], "x0", ValueError, "must be 'from_dtype'"),
         ([[1]], [1], ValueError, "index from 0 to 0"),
         ([[1]], ["a"], ValueError, "'a'"),
@@ -277,3 +280,38 @@ def test_counting_finds_the_distinct_numbers_that_sorting_does(rng, dtype, extra
     values = rng.choice(np.array([3, 4, 70, extra], dtype), (500, 2))[:, 0]
     for ours, theirs in zip(distinct_numbers(values), np.unique(values, return_inverse=True), strict=True):
         np.testing.assert_array_equal(ours, theirs, strict=True)
+
+
+def test_one_record_and_records_that_lack_a_key():
+    trained = pd.DataFrame({"wood": ["ash", "oak"], "size": [1.0, 2.0]})
+    assert_array_equal(predicted({"size": 3, "wood": "oak", "tags": [1, 2]}, trained), [[1, 3]])
+    assert_array_equal(predicted([{"size": 3}, {"wood": "ash"}], trained), [[NAN, 3], [0, NAN]])
+    assert_array_equal(predicted({"size": np.array([3]), "wood": pl.Series(["oak"])}, trained), [[1, 3]])
+    with pytest.raises(ValueError, match="missing:\n- wood"):
+        predicted({"size": 3, "wod": "oak"}, trained)
+
+
+def test_an_ordered_category_keeps_its_order_and_its_unused_levels():
+    cells, order = ["S", None, "XL"], ("S", "M", "L", "XL")
+    frame = pd.DataFrame({"a": pd.Categorical(cells, order, ordered=True)})
+    for X in (frame, pa.table(frame), pl.DataFrame({"a": cells}, {"a": pl.Enum(order)})):
+        table = training_table(X)
+        assert (table.schema.columns[0], table.schema.n_levels.tolist()) == (Column("a", "ordered", order), [0])
+        assert_array_equal(rows(table).ravel(), [0, NAN, 3])
+        assert training_table(X, ["a"]).schema.columns[0] == Column("a", "category", ("S", "XL"))
+    reversed_order = pd.Categorical(["L", "XS", "S"], ["L", "S", "XS"], ordered=True)
+    assert_array_equal(predicted(pd.DataFrame({"a": reversed_order}), frame).ravel(), [2, NAN, 0])
+    with pytest.raises(ValueError, match=r"'a'.*order their levels differently"):
+        training_table(pa.concat_tables([pa.table(frame), pa.table(pd.DataFrame({"a": reversed_order}))]))
+
+
+def test_infinity_may_be_a_level():
+    assert_array_equal(rows(training_table([[np.inf], [1], [-np.inf]], [0])).ravel(), [2, 1, 0])
+
+
+def test_only_one_row_of_zeros_passes_for_any_columns():
+    trained = pd.DataFrame({"wood": ["ash"], "day": [dt.date.min], "size": [1], "code": pd.Categorical([0])})
+    assert_array_equal(predicted(np.zeros((1, 4)), trained), [[NAN, NAN, 0, 0]])
+    for codes in (np.zeros((2, 4)), np.array([[0, 0, 1, 0]])):
+        with pytest.raises(ValueError, match="'wood'"):
+            predicted(codes, trained)

@@ -6,6 +6,7 @@ import inspect
 import json
 import math
 import os
+import shlex
 import warnings
 from collections.abc import Callable
 from pathlib import Path
@@ -36,10 +37,20 @@ def _without_nan(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
+def _as_flags(options: dict[str, Any]) -> list[str]:
+    """The reader's keyword arguments, as they are written on the command line."""
+    words = []
+    for name, value in options.items():
+        for item in value if isinstance(value, list) else [value]:
+            words += ["--" + name.removesuffix("_features").replace("_", "-"), str(item)]
+    return words
+
+
 def _failure(error: Exception) -> Report:
     if isinstance(error, FileError):
-        cures = [{"when": cure.when, "flags": cure.flags()} for cure in error.cures]
-        return Report({"error": error.problem, "cures": cures}, [error.for_command_line()], failed=True)
+        cures: Any = [{"when": cure.when, "flags": _as_flags(cure.options)} for cure in error.cures]
+        lines = [error.problem, *(f"{cure['when']}: {shlex.join(cure['flags'])}" for cure in cures)]
+        return Report({"error": error.problem, "cures": cures}, ["\n  ".join(lines)], failed=True)
     message = str(error)
     if isinstance(error, OSError) and error.strerror:
         message = f"{error.strerror}: {error.filename}" if error.filename else error.strerror

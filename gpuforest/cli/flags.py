@@ -28,10 +28,12 @@ class ReaderFlags(Flags):
     separator: Annotated[str | None, option("One character, 'tab' or 'space'.")] = None
     header: Annotated[bool | None, option("Whether the first row has the column names.")] = None
     skip_rows: Annotated[int | None, option("Lines to pass over at the top.")] = None
-    encoding: Annotated[str | None, option("utf-8 (default), utf-16 or latin-1.")] = None
+    encoding: Annotated[str | None, option("utf-8 (default), cp1252, utf-16, or any other that Python knows.")] = None
+    quotes: Annotated[Literal["doubled", "backslash", "none"] | None, option("How a cell holds a quote.")] = None
     decimal: Annotated[str | None, option("The decimal mark: '.' (default) or ','.")] = None
     thousands: Annotated[str | None, option("The mark between thousands, or 'space'.")] = None
     date_format: Annotated[str | None, option("In strptime's codes, such as %d/%m/%Y.")] = None
+    date_order: Annotated[Literal["day", "month"] | None, option("Which is first in 01/02/2024.")] = None
     missing: Annotated[list[str] | None, option("A cell that means no value. Repeatable.")] = None
 
 

@@ -1,7 +1,6 @@
 """`gpuforest predict`."""
 
 import copy
-import itertools
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
@@ -13,6 +12,7 @@ from rich.progress import track
 from sklearn.base import is_classifier
 
 from ..files import FileTable, prediction_data
+from ..files.scan import RawColumn
 from ..storage import check_writable
 from ..tables import ArrayTable
 from .command import Report
@@ -50,29 +50,29 @@ def predict(
     with working(f"Reading {data}"):
         table = prediction_data(data, model.schema_, **reader.given())
     check_not_input(output, [model_path, *table.scan.files.paths])
-    kept = list(dict.fromkeys(table.scan.find(name).name for name in keep or ()))
+    kept = table.scan.find(dict.fromkeys(map(table.scan.name_of, keep or ())))
     write_tables(_results(model, table, kept, probabilities, votes, quantile or []), output)
     return Report({"output": str(output), "n_rows": table.n_rows}, [f"Wrote {table.n_rows:,} rows to {output}."])
 
 
 def _results(
-    model: Any, table: FileTable, kept: list[str], probabilities: bool, votes: bool, levels: list[float]
+    model: Any, table: FileTable, kept: list[RawColumn], probabilities: bool, votes: bool, levels: list[float]
 ) -> Iterator[Any]:
     """The output, an Arrow table at a time."""
     import pyarrow
 
     width = model.n_features_in_ + np.sum(getattr(model, "n_classes_", 0)) + votes * model.forest_.n_trees
     n_rows = int(np.clip(_CHUNK_CELLS // width, 1, _CHUNK_ROWS))
-    copies = table.other_columns(kept, n_rows) if kept else itertools.repeat(pyarrow.table({}))
+    chunks, names = table.chunks_beside(kept, n_rows), [column.name for column in kept]
     console, n_chunks = Console(stderr=True), -(-table.n_rows // n_rows)
-    for chunk in track(table.chunks(n_rows), "Predicting", n_chunks, console=console, disable=not console.is_terminal):
-        rows, copied = ArrayTable(chunk, table.schema), next(copies)
+    for chunk, copied in track(chunks, "Predicting", n_chunks, console=console, disable=not console.is_terminal):
+        rows = ArrayTable(chunk, table.schema)
         columns = _predictions(model, rows, probabilities) | (_votes(model, rows) if votes else {})
         if levels:
             columns |= zip((f"quantile_{q}" for q in levels), model.predict_quantiles(rows, levels).T, strict=True)
-        if clashes := columns.keys() & set(kept):
+        if clashes := columns.keys() & set(names):
             raise ValueError(f"Cannot keep column {min(clashes)!r}, as the output has its own of that name.")
-        yield pyarrow.table(dict(zip(kept, copied.columns, strict=True)) | columns)
+        yield pyarrow.table(dict(zip(names, copied, strict=True)) | columns)
 
 
 def _predictions(model: Any, rows: ArrayTable, probabilities: bool) -> dict[str, np.ndarray]:

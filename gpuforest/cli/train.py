@@ -38,12 +38,14 @@ def train(
     task: Annotated[Literal["classification", "regression"] | None, typer.Option(help="Default: inferred.")] = None,
     weight: Weight = None,
     drop: Annotated[list[str] | None, _columns("Leave a column out.")] = None,
-    categorical: Annotated[list[str] | None, _columns("Treat a column as a category; text is one already.")] = None,
-    parse: Annotated[list[str] | None, _columns("Convert a Parquet text column to numbers or dates.")] = None,
+    categorical: Annotated[list[str] | None, _columns("Treat a column as a category; words are one already.")] = None,
+    parse: Annotated[list[str] | None, _columns("Read Parquet text, such as a target, as numbers or dates.")] = None,
     checkpoint: Annotated[Path | None, typer.Option(metavar="FOLDER", help="Keep trees here, to resume from.")] = None,
     scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Grow the trees on a Dask cluster.")] = None,
 ) -> Report:
     """Grow a forest on a table, and save it."""
+    if checkpoint and checkpoint.resolve().is_relative_to(output.resolve()):
+        raise ValueError(f"{output} cannot be both the model and a folder of the checkpoint. Give each its own path.")
     check_writable(output)
     if scheduler:
         from ..dask import fit_on_cluster
@@ -51,7 +53,7 @@ def train(
         choose_device(hardware.device, hardware.n_jobs)
     saved = Checkpoint(checkpoint) if checkpoint else None
     with working(f"Reading {data}"):
-        columns: Any = {"categorical_features": categorical or [], "drop": drop or [], "parse": parse or []}
+        columns: Any = {"also_categorical": categorical or [], "drop": drop or [], "parse": parse or []}
         read = functools.partial(training_data, target=target, weight=weight, **columns, **reader.given())
         labelled = read(path=data)
     check_not_input(output, labelled.table.scan.files.paths)
@@ -125,7 +127,7 @@ def _report(model: Any, labelled: LabelledData, task: str, seconds: float, outpu
     }
     parts: list[Any] = [columns_table(schema), table(["Top feature", "Importance"], top.items())]
     if labelled.table.scan.row_labels:
-        parts.append("Left out the column without a name, as the index of a data frame.")
+        parts.append(f"Left out {some(labelled.table.scan.row_labels)}, as the index of a data frame.")
     parts.append(f"Rows: {n_rows:,} used, {labelled.n_skipped:,} skipped for want of a label.")
     if task == "classification":
         parts.append(f"Classes: {some(model.classes_, 10)}")

@@ -1,17 +1,18 @@
 """Writes Arrow tables, one after another, as one CSV, TSV or Parquet file."""
 
 import itertools
-import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
 from ..files.paths import COMPRESSIONS
 from ..storage import atomic_write
+from ..tables.sources import is_text, stored_kind
+from ..tables.values import as_level
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
-_FORMULA = r"^[=+\-@\t\r]."
-_NUMBER = r"^[-+]?[0-9.]+([eE][-+]?[0-9]+)?$"
+_FORMULA = r"(?s)^([\t\r\n]|[\s\pZ]*[=+\-@\x{ff1d}\x{ff0b}\x{ff0d}\x{ff20}])."  # a spreadsheet may trim spaces first
+_NUMBER = r"^ *[-+]?[0-9.]+([eE][-+]?[0-9]+)? *$"
 
 
 def output_format(path: Path) -> tuple[str | None, str | None]:
@@ -29,12 +30,15 @@ def _without_formulas(table: Any) -> Any:
     import pyarrow.compute as pc
 
     def defused(column: Any) -> Any:
-        if column.type != pa.string():
+        if stored_kind(column.type) != "category":
             return column
+        if not is_text(column.type):  # bytes and UUIDs are written as the text that names their level
+            column = pa.array([as_level(cell) for cell in column.to_pylist()], pa.string())
+        column = column.cast(pa.string())
         is_formula = pc.and_not(pc.match_substring_regex(column, _FORMULA), pc.match_substring_regex(column, _NUMBER))
         return pc.if_else(is_formula, pc.binary_join_element_wise("'", column, ""), column)
 
-    names = ["'" + name if re.match(_FORMULA, name) else name for name in table.column_names]
+    names = defused(pa.array(table.column_names, pa.string())).to_pylist()
     return pa.table([defused(column) for column in table.columns], names=names)
 
 

@@ -1,4 +1,4 @@
-"""Streams CSV, TSV and Parquet files as tables. DuckDB and PyArrow are imported when a file is first opened."""
+"""Streams CSV, TSV and Parquet files as tables. Arrow parses them, and `tables` says what their columns are."""
 
 from .data import LabelledData, evaluation_data, prediction_data, training_data
 from .options import FileError, ReadOptions

@@ -3,23 +3,13 @@
 from __future__ import annotations
 
 import re
-from datetime import datetime
 
+from ..tables.spelling import Spelling
 from .options import Cure
 
-_DATE_PARTS = (  # in the order in which they are picked out of a cell
-    (r"\d\d?:\d\d:\d\d", "%H:%M:%S"),
-    (r"\d\d?:\d\d", "%H:%M"),
-    (r"%H(.*) [ap]m", r"%I\1 %p"),
-    (r"[a-z]+day", "%A"),
-    (r"mon|tue|wed|thu|fri|sat|sun", "%a"),
-    (r"(?<!%)[a-z]{4,}", "%B"),
-    (r"(?<!%)[a-z]{3}", "%b"),
-    (r"\d{4}", "%Y"),
-    (r"^\d\d?(?=/%Y)|(?<=^%Y[-/.])\d\d?", "%m"),
-    (r"(?<=^%b-)\d\d$", "%y"),
-    (r"\d\d?", "%d"),
-    (r"\d\d", "%y"),
+_FORMATS = (  # that cannot be mistaken for one another
+    *("%d-%b-%y", "%d %b %y", "%d%b%Y", "%b-%y", "%b %d %Y", "%B %d %Y", "%m/%Y", "%a, %d %b %Y", "%a %d %B %Y"),
+    *("%A, %B %d, %Y", "%A, %d %B %Y", "%a %b %d %H:%M:%S %Y", "%Y-%m-%d at %H:%M"),
 )
 
 
@@ -38,18 +28,10 @@ def number_cures(cell: str) -> list[Cure]:
 def date_cures(cell: str) -> list[Cure]:
     """The formats under which the cell is a date."""
     if match := re.match(r"\d\d?([-/.])\d\d?\1(\d{4}|\d\d)\b", cell):
-        year = "%Y" if len(match[2]) == 4 else "%y"
-        orders = {"day": ("%d", "%m", year), "month": ("%m", "%d", year)}
-        orders |= {"year": (year, "%m", "%d")} if year == "%y" else {}
+        orders = {"day": "%d/%m/%Y", "month": "%m/%d/%Y"}
+        orders = orders if len(match[2]) == 4 else {"day": "%d/%m/%y", "month": "%m/%d/%y", "year": "%y/%m/%d"}
         return [
-            Cure(f"If the {part} is first", {"date_format": match[1].join(order)}) for part, order in orders.items()
+            Cure(f"If the {part} is first", {"date_format": f.replace("/", match[1])}) for part, f in orders.items()
         ]
-    guess = cell
-    for pattern, code in _DATE_PARTS:
-        guess = re.sub(pattern, code, guess, count=1, flags=re.IGNORECASE)
-    try:
-        date = datetime.strptime(cell, guess)
-    except ValueError:
-        return []
-    is_whole = "%y" in guess.lower() and re.search("%[mbB]", guess) and not re.search(r"\d", guess)
-    return [Cure(f"If it means {date}", {"date_format": guess})] if is_whole else []
+    fitting = (guess for guess in _FORMATS if Spelling(date_format=guess).read(cell, "datetime") is not None)
+    return [Cure("If it is a date", {"date_format": guess}) for guess in fitting][:1]

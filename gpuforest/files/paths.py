@@ -6,8 +6,11 @@ import glob
 import itertools
 import os
 import re
+from collections import deque
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import unquote
 
 from .options import FileError
 
@@ -20,11 +23,19 @@ _UNREADABLE = {
     **dict.fromkeys((".xlsx", ".xls", ".ods", ".json", ".jsonl", ".feather", ".npy"), "Save it as CSV or Parquet."),
 }
 
+Location = str | os.PathLike
+
 
 class Files(NamedTuple):
     paths: list[Path]
     is_parquet: bool
-    partition_keys: set[str]  # from folders named key=value below the one that was given
+    keys: dict[Path, dict[str, str | None]]  # of each file, from folders named key=value below the one that was given
+
+
+def stamp(path: Path) -> tuple[int, ...]:
+    """What changes when a file is written to, replaced or deleted."""
+    status = path.stat() if path.exists() else None
+    return (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns) if status else ()
 
 
 def _suffixes(path: Path) -> set[str]:
@@ -41,16 +52,48 @@ def _natural(path: Path) -> list[str | int]:
     return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"([0-9]+)", str(path)))]
 
 
+def _walk(top: Path) -> Iterator[Path]:
+    """The visible files below a folder. Links are followed last, and not to a folder that has been read."""
+    folders, seen = deque([top]), set(top.resolve().parents)
+    while folders:
+        if (real := (folder := folders.popleft()).resolve()) in seen:
+            continue
+        seen.add(real)
+        for path in sorted(path for path in folder.iterdir() if path.name[0] not in "._" or "=" in path.name):
+            if not path.exists():
+                raise FileError(f"{path} is a link to something that is not there. Mend or delete it.")
+            if path.is_dir():
+                (folders.append if path.is_symlink() else folders.appendleft)(path)
+            elif path.is_file():
+                yield path
+
+
+def _keys(inner: Path) -> dict[str, str | None]:
+    pairs = (map(unquote, part.split("=", 1)) for part in inner.parts[:-1] if "=" in part)
+    return {key: None if value in ("", "__HIVE_DEFAULT_PARTITION__") else value for key, value in pairs}
+
+
+def _refuse_managed_tables(paths: list[Path]) -> None:
+    """Their folders keep files whose rows have been deleted or replaced. Only their own log tells which."""
+    folders = {folder for parent in {path.parent for path in paths} for folder in (parent, *parent.parents)}
+    for folder in folders:
+        is_iceberg = folder / "data" in folders and any(folder.glob("metadata/*.metadata.json*"))
+        logs = {"Delta Lake": os.path.isdir(folder / "_delta_log"), "Hudi": os.path.isdir(folder / ".hoodie")}
+        for name in (name for name, is_there in (logs | {"Iceberg": is_iceberg}).items() if is_there):
+            raise FileError(
+                f"{folder} is a table of {name}, whose files may hold deleted rows. Read it with that format's own "
+                "library, and pass the frame or save it as Parquet."
+            )
+
+
 def _in_folder(folder: Path) -> list[Path]:
     """The table files below a folder. Notes, markers and backups that lie beside them are passed over."""
-    files = (path for path in folder.rglob("*") if path.is_file() and path.suffix.lower() not in _BESIDE)
-    inside = (path.relative_to(folder) for path in files if path.stat().st_size)
-    visible = [folder / p for p in inside if not any(part[0] in "._" and "=" not in part for part in p.parts)]
+    visible = [path for path in _walk(folder) if path.suffix.lower() not in _BESIDE and path.stat().st_size]
     tables = [path for path in visible if _suffixes(path) & _TEXT or _is_parquet(path)]
     return tables or [path for path in visible if _suffixes(path) & {".txt", ".data", ".dat", *COMPRESSIONS}]
 
 
-def find_files(location: str | os.PathLike) -> Files:
+def find_files(location: Location) -> Files:
     given = os.path.expanduser(location)
     root = Path(given).absolute()
     if "://" in given:
@@ -68,6 +111,8 @@ def find_files(location: str | os.PathLike) -> Files:
     if not paths:
         raise FileNotFoundError(f"Found no CSV, TSV or Parquet file at {given}.")
     paths = sorted(set(paths), key=_natural)
+    if not root.is_file():
+        _refuse_managed_tables(paths)
     for path in paths:
         if advice := _UNREADABLE.get(Path(path.name.lower().removesuffix(".gz")).suffix):
             raise FileError(f"Cannot read {path.name}. {advice}")
@@ -77,5 +122,4 @@ def find_files(location: str | os.PathLike) -> Files:
             f"{given} has both Parquet ({formats[True].name}) and text ({formats[False].name}). "
             "Pick one kind with a glob such as '*.parquet'."
         )
-    keys = {part.partition("=")[0] for part in paths[0].relative_to(root).parts[:-1] if "=" in part}
-    return Files(paths, True in formats, keys)
+    return Files(paths, True in formats, {path: _keys(path.relative_to(root)) for path in paths})

@@ -1,248 +1,182 @@
-"""A DuckDB view, `cells`, of all rows of the files in order. Its columns are c0, c1, ... and `file`."""
+"""The columns of a table's files, and passes over all of their rows in order."""
 
 from __future__ import annotations
 
-import glob
-import itertools
+import base64
 import os
-import re
-import tempfile
-import uuid
-from collections.abc import Callable, Collection, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..tables.schema import unique_names
-from .layout import SPACED_CELL, Layout, encoding_error, find_layout
-from .options import FileError, ReadOptions
-from .paths import COMPRESSIONS, find_files
-from .spelling import literal, literals, macros
+import numpy as np
+import pyarrow
+from pyarrow import parquet
 
-_MAX_THREADS = 4  # each holds a part of a file in memory
-_OWN_MESSAGE = "gpuforest: "
-_TOTAL = "(?i) *((grand )?totals?|sum):? *"
+from ..tables.inputs import stored_index
+from ..tables.schema import FORMATS, unique_names
+from ..tables.sources import is_text, value_type
+from ..tables.spelling import Spelling
+from .delimited import batch_rows, read_text
+from .layout import encoding_error, find_layout
+from .options import Cure, FileError, ReadOptions
+from .paths import Location, find_files, stamp
 
 
 class RawColumn(NamedTuple):
     name: str
-    sql: str
-    type: str  # DuckDB's
-    stored: Any = None  # the Arrow type in a Parquet file; None for text files and folder names
+    type: Any  # Arrow's; for a dictionary, that of its values
+    is_written: bool = True  # it is text for want of types: a column of a text file, or the names of folders
+    categorical: bool = False
+    ordered: bool = False
 
 
-def is_ticks(stored: Any) -> bool:
-    """Whether an Arrow type is a duration, of which DuckDB sees only the ticks."""
-    return str(stored).startswith("duration")
+class Batch(NamedTuple):
+    path: Path
+    n_rows: int
+    columns: dict[str, Any]
+
+    def where(self, kept: np.ndarray) -> Batch:
+        columns = self.columns if kept.all() else {name: cells.filter(kept) for name, cells in self.columns.items()}
+        return Batch(self.path, int(kept.sum()), columns)
 
 
-def _connect() -> Any:
-    try:
-        import duckdb
-        import pyarrow  # noqa: F401
-    except ImportError as error:
-        raise ImportError("Reading files needs DuckDB and PyArrow: pip install duckdb pyarrow") from error
-    settings: dict[str, Any] = {
-        "autoinstall_known_extensions": False,
-        "autoload_known_extensions": False,
-        "enable_external_file_cache": False,  # it would keep the files in memory
-        "temp_directory": os.path.join(tempfile.gettempdir(), f"gpuforest-{uuid.uuid4().hex}"),  # made on demand
-        "threads": min(os.cpu_count() or 1, _MAX_THREADS),
+def _open_parquet(path: Path) -> Any:
+    try:  # reading ahead would hold whole row groups
+        return parquet.ParquetFile(
+            path, pre_buffer=False, buffer_size=2**16, coerce_int96_timestamp_unit="us", page_checksum_verification=True
+        )
+    except ValueError as error:
+        raise FileError(f"{path} is not a whole Parquet file: {error}") from error
+
+
+def _stored_columns(path: Path) -> tuple[dict[str, RawColumn], list[str], int]:
+    """A Parquet file's columns, those of them that are an index, and its number of rows."""
+    with _open_parquet(path) as file:
+        schema, notes, n_rows = file.schema_arrow, file.metadata.metadata or {}, file.metadata.num_rows
+    written = schema  # Arrow restores only dictionaries of strings, but has noted the others
+    if b"ARROW:schema" in notes:
+        written = pyarrow.ipc.read_schema(pyarrow.py_buffer(base64.b64decode(notes[b"ARROW:schema"])))
+    orders = {field.name: field.type.ordered for field in written if pyarrow.types.is_dictionary(field.type)}
+    columns = {
+        name: RawColumn(name, value_type(field.type), False, field.name in orders, orders.get(field.name, False))
+        for name, field in zip(unique_names(schema.names), schema, strict=True)
     }
-    connection = duckdb.connect(config=settings)
-    connection.execute("SET GLOBAL TimeZone = 'UTC'; SET enable_progress_bar = false")
-    # Reading ahead holds whole row groups, which doubles the memory and gains nothing on a local disk.
-    connection.execute("SET GLOBAL disable_parquet_prefetching = true; SET GLOBAL read_ahead_depth = 0")
-    return connection
-
-
-@contextmanager
-def _interruptible(connection: Any) -> Iterator[Callable[[Callable[[], Any]], Any]]:
-    """Yields a function that runs work in another thread, as a thread that is inside DuckDB may miss Ctrl-C."""
-    with ThreadPoolExecutor(1) as pool:
-        try:
-            yield lambda work: pool.submit(work).result()
-        except KeyboardInterrupt:
-            connection.interrupt()
-            raise
-
-
-def _path_list(paths: Sequence[Path]) -> str:
-    return f"[{literals(glob.escape(str(path)) for path in paths)}]"
-
-
-def _repeats_header(layout: Layout) -> str:
-    """SQL for whether a row is the header again, as in files that were joined end to end."""
-    named = list(enumerate(layout.names))[layout.has_row_labels :]
-    if not layout.has_header or len(named) < 2 or not any(name[0].isalpha() for _, name in named):
-        return "false"
-    cells, names = ", ".join(f"r{j}" for j, _ in named), literals(name for _, name in named)
-    return f"if(r{named[-1][0]} = {literal(named[-1][1])}, [{cells}] = [{names}], false)"
-
-
-def _check_same_columns(paths: Sequence[Path], names: Sequence[Collection[str]]) -> None:
-    for path, found in zip(paths, names, strict=True):
-        if differing := set(found) ^ set(names[0]):
-            raise FileError(
-                f"{paths[0]} and {path} have different columns: only one has {min(differing)!r}. "
-                "Pick the files of one table with a glob."
-            )
-
-
-def _check_same_durations(paths: Sequence[Path], schemas: Sequence[Any]) -> None:
-    found = [{(f.name, str(f.type)) for f in schema if is_ticks(f.type)} for schema in schemas]
-    for path, durations in zip(paths, found, strict=True):
-        if differing := durations ^ found[0]:
-            name, type_ = min(differing)
-            raise FileError(f"Column {name!r} is {type_} in only one of {paths[0]} and {path}. Save it in one unit.")
+    return columns, stored_index(schema), n_rows
 
 
 class Scan:
-    """Open files. `known_names` are the columns that the caller will ask for."""
+    """Open files. `known_names` are the columns that the caller will ask for, and `labels` those that a row needs."""
 
-    def __init__(self, location: str | os.PathLike, options: ReadOptions, known_names: Collection[str]) -> None:
+    def __init__(self, location: Location, options: ReadOptions, known_names: list[str], labels: list[str]) -> None:
         self.location, self.options, self.files = os.fspath(location), options, find_files(location)
-        self.connection = _connect()
-        self.has_header = True
+        self.spelling = Spelling(tuple(options.missing), **{name: getattr(options, name) for name in FORMATS})
+        self._stamps = {path: stamp(path) for path in self.files.paths}
+        self._own: dict[Path, dict[str, RawColumn]] = {}
+        self.n_rows: int | None = None  # known for Parquet
         self.row_labels: list[str] = []  # the index that a data frame wrote beside its columns
-        with self._errors():
-            self.connection.execute(macros(options))
-            self.columns = self._open_parquet() if self.files.is_parquet else self._open_text(known_names)
-        self.by_name = {column.name: column for column in self.columns}
-        self._by_folded_name: dict[str, list[RawColumn]] = {}
-        for column in self.columns:
-            self._by_folded_name.setdefault(column.name.strip().casefold(), []).append(column)
+        self.has_header, self.layouts, folded = True, {}, {str(name).casefold() for name in known_names}
+        for path in self.files.paths:
+            with self._reading(path):
+                if self.files.is_parquet:
+                    self._own[path], index, n_rows = _stored_columns(path)
+                    self.n_rows = (self.n_rows or 0) + n_rows
+                else:
+                    self.layouts[path] = layout = find_layout(path, options, folded)
+                    self._own[path] = {name: RawColumn(name, pyarrow.string()) for name in layout.names}
+                    index, self.has_header = list(layout.names[: layout.has_row_labels]), layout.has_header
+            self.row_labels += [name for name in index if name not in self.row_labels]
+            if path in self.layouts and self.has_header != self.layouts[self.files.paths[0]].has_header:
+                raise FileError(f"Only one of {self.files.paths[0]} and {path} has a header. Give each part one.")
+        self.by_name = {name: column for own in self._own.values() for name, column in own.items()}
+        keys = (name for found in self.files.keys.values() for name in found if name not in self.by_name)
+        self.by_name |= {name: RawColumn(name, pyarrow.string()) for name in keys}
+        self._by_folded_name: dict[str, list[str]] = {}
+        for name in self.by_name:
+            self._by_folded_name.setdefault(name.strip().casefold(), []).append(name)
+        self._labels = [column.name for column in self.find(labels, known_names)]
 
-    def find(self, name: str) -> RawColumn:
-        """The column of that name, in another letter case if there is only one such."""
-        similar = self._by_folded_name.get(str(name).strip().casefold(), [])
-        if name in self.by_name or len(similar) == 1:
-            return self.by_name.get(name) or similar[0]
+    def find(self, names: Iterable[str], claimed: Collection[str] = ()) -> list[RawColumn]:
+        """A different column for each name, and none that is `claimed` under its exact name."""
+        taken, found = {*(wanted := list(names)), *claimed}, []
+        for name in wanted:
+            taken.add(name := self.name_of(name, taken))
+            found.append(self._in_all_files(name))
+        return found
+
+    def name_of(self, name: str, taken: Collection[str] = ()) -> str:
+        """The name of the column that is meant: in another letter case if there is only one such."""
+        similar = self._by_folded_name.get(name.strip().casefold(), [])
+        if name in self.by_name or (len(similar) == 1 and similar[0] not in taken):
+            return name if name in self.by_name else similar[0]
         names = list(self.by_name)
         shown = ", ".join(map(repr, names[:30])) + (f", ..., {names[-1]!r}" if len(names) > 30 else "")
         found = "Its columns are" if self.has_header else "It has no header, so its columns are called"
         raise FileError(f"{self.location} has no column {name!r}. {found} {shown}.")
 
-    def fetch(self, sql: str) -> list[tuple]:
-        with self._errors(), _interruptible(self.connection) as run:
-            return run(lambda: self.connection.execute(sql).fetchall())
+    def _in_all_files(self, name: str) -> RawColumn:
+        """The column, with a type that holds its values in every file."""
+        leave_out, column = Cure("To leave it out", {"drop": [name]}), self.by_name[name]
+        has = {name in own or name in self.files.keys[path]: path for path, own in self._own.items()}
+        if len(has) > 1:
+            problem = f"{has[True]} and {has[False]} have different columns: only one has {name!r}."
+            raise FileError(f"{problem} Pick the files of one table with a glob.", leave_out)
+        if len(parts := {own[name] for own in self._own.values() if name in own}) > 1:
+            parts = {part for part in parts if part.type != pyarrow.null()}
+            types = {part.type for part in parts}
+            try:
+                schemas = [pyarrow.schema([(name, type_)]) for type_ in types]
+                common = pyarrow.unify_schemas(schemas, promote_options="permissive").types[0]
+            except pyarrow.ArrowException:
+                if not any(map(is_text, types)):
+                    shown = " and ".join(sorted(map(str, types)))
+                    raise FileError(f"Column {name!r} is {shown} in different files. Save it as one type.") from None
+                common = pyarrow.large_string()
+            flags = (all(part.categorical for part in parts), all(part.ordered for part in parts))
+            self.by_name[name] = column = RawColumn(name, common, False, *flags)
+        if pyarrow.types.is_nested(column.type):
+            raise FileError(f"Column {name!r} holds nested values.", leave_out)
+        return column
 
-    def batches(self, sql: str, n_rows: int) -> Iterator[Any]:
-        """A query's result as Arrow batches. Each call has its own cursor, so that passes may overlap."""
-        with self._errors(), self.connection.cursor() as cursor, _interruptible(cursor) as run:
-            reader = run(lambda: cursor.sql(sql).to_arrow_reader(n_rows))
-            while (batch := run(lambda: next(reader, None))) is not None:
-                yield batch
+    def batches(self, columns: Iterable[RawColumn], kept: np.ndarray | None = None) -> Iterator[Batch]:
+        """A pass over some columns. `kept` says which of all rows to give."""
+        wanted, start = {column.name: column for column in columns}, 0
+        for path, own in self._own.items():
+            with self._reading(path):
+                for n_rows, found in self._read(path, [name for name in wanted if name in own]):
+                    for name, column in wanted.items():
+                        if name not in own:
+                            found[name] = pyarrow.repeat(pyarrow.scalar(self.files.keys[path][name], "string"), n_rows)
+                        is_encoded = column.categorical and pyarrow.types.is_dictionary(found[name].type)
+                        if found[name].type != column.type and not is_encoded:
+                            found[name] = found[name].cast(column.type, safe=False)
+                    self._check_unchanged(path)
+                    batch, start = Batch(path, n_rows, {name: found[name] for name in wanted}), start + n_rows
+                    yield batch if kept is None else batch.where(kept[start - n_rows : start])
 
-    def count_rows(self, used: str) -> int:
-        """Counts all rows, and checks the last of each text file. Totals matter only in a row that is `used`."""
-        if self.files.is_parquet:
-            return self.fetch("SELECT count(*) FROM cells")[0][0]
-        n_separators = len(self.layout.names) - 1
-        ends = self.fetch(f"""
-            SELECT count(*), file, count(*) FILTER (regexp_full_match(c0, '{_TOTAL}')),
-                   last(c0), last(c{n_separators}), last({used})
-            FROM cells GROUP BY file""")
-        for n_rows, file, n_totals, first_cell, last_cell, is_used in ends:
-            if is_used and n_rows > 1 and n_totals == 1 and re.fullmatch(_TOTAL, first_cell):
-                raise FileError(
-                    f"The last row of {file} starts with {first_cell!r}. Delete it, or move it if it is data."
-                )
-            start, *swallowed = last_cell.strip().splitlines() or [""]
-            if swallowed and all(line.count(self.layout.separator) >= n_separators for line in swallowed if line):
-                raise FileError(f"{file} has a quote that is never closed, ahead of {start[:80]!r}.")
-        return sum(n_rows for n_rows, *_ in ends)
+    def _read(self, path: Path, names: list[str]) -> Iterator[tuple[int, dict[str, Any]]]:
+        if layout := self.layouts.get(path):
+            for columns in read_text(path, layout, self.options, self._labels) if layout.has_rows else ():
+                yield len(columns[0]), dict(zip(layout.names, columns, strict=True))
+            return
+        with _open_parquet(path) as file:
+            repeats = file.schema_arrow.names != list(self._own[path])  # such names can only be read all together
+            for batch in file.iter_batches(batch_rows(len(names)), columns=None if repeats else names):
+                yield len(batch), dict(zip(unique_names(batch.schema.names), batch.columns, strict=True))
+
+    def _check_unchanged(self, path: Path) -> None:
+        if stamp(path) != self._stamps[path]:
+            raise FileError(f"{path} changed while it was being read. Run again when it is complete.")
 
     @contextmanager
-    def _errors(self) -> Iterator[None]:
-        import duckdb
-        import pyarrow
-
+    def _reading(self, path: Path) -> Iterator[None]:
+        """A file that has changed is refused as such, whatever else then seems wrong with it."""
         try:
             yield
-        except (duckdb.Error, pyarrow.ArrowException, OSError) as error:
-            message = str(error)
-            if _OWN_MESSAGE in message:
-                raise FileError(message.partition(_OWN_MESSAGE)[2]) from error
-            if re.search("Invalid unicode|is not [-a-z0-9]+ encoded", message):
-                raise encoding_error(self.location, self.options.encoding) from error
-            cause = message.partition("\n\n")[0].partition("Possible")[0].strip()[:500]
-            raise FileError(f"Cannot read {self.location}: {cause}") from error
-
-    def _open_parquet(self) -> list[RawColumn]:
-        from pyarrow import parquet
-
-        paths, keys = self.files.paths, self.files.partition_keys
-        schemas = []
-        for path in paths:
-            try:
-                schemas.append(parquet.read_schema(path))
-            except ValueError as error:
-                raise FileError(f"{path} is not a whole Parquet file: {error}") from error
-        self.row_labels = [name for name in schemas[0].names if name.startswith("__index_level_")]
-        _check_same_columns(paths, [[n for n in s.names if not n.startswith("__index_level_")] for s in schemas])
-        _check_same_durations(paths, schemas)
-        varies = any(schema != schemas[0] for schema in schemas)
-        source = f"read_parquet({_path_list(paths)}, union_by_name={varies}, hive_partitioning={bool(keys)})"
-        described = self.fetch(f"DESCRIBE FROM {source}")
-        self.fetch(
-            f"CREATE VIEW cells AS SELECT {', '.join(f'#{j + 1} AS c{j}' for j in range(len(described)))}, "
-            f"'' AS file FROM {source}"
-        )
-        stored = dict(enumerate(zip(unique_names(schemas[0].names), schemas[0].types, strict=True)))
-        return [
-            RawColumn(stored[j][0], f"c{j}", type_, stored[j][1]) if j in stored else RawColumn(name, f"c{j}", type_)
-            for j, (name, type_, *_) in enumerate(described)
-            if j in stored or name in keys
-        ]
-
-    def _open_text(self, known_names: Collection[str]) -> list[RawColumn]:
-        paths, folded = self.files.paths, {str(name).casefold() for name in known_names}
-        layouts = [find_layout(path, self.options, folded) for path in paths]
-        _check_same_columns(paths, [layout.names for layout in layouts])
-        self.layout = layouts[0]
-        self.has_header = self.layout.has_header
-        self.row_labels = list(self.layout.names[: self.layout.has_row_labels])
-        keys = sorted(self.files.partition_keys - set(self.layout.names))
-        groups = itertools.groupby(zip(paths, layouts, strict=True), lambda pair: (pair[1], pair[0].suffix.lower()))
-        selects = [self._select_text([path for path, _ in group], layout, keys) for (layout, _), group in groups]
-        self.fetch("CREATE VIEW cells AS " + " UNION ALL ".join(selects))
-        return [RawColumn(name, f"c{j}", "VARCHAR") for j, name in enumerate([*self.layout.names, *keys])]
-
-    def _select_text(self, paths: list[Path], layout: Layout, keys: list[str]) -> str:
-        """The non-blank rows of files with one layout. A row of the wrong length is an error."""
-        positions = {name: j for j, name in enumerate(layout.names)}
-        width = len(positions)
-        picked = [f"r{positions[name]}" for name in self.layout.names]
-        picked += [rf"url_decode(regexp_extract(file, {literal(f'.*/{re.escape(key)}=([^/]*)/')}, 1))" for key in keys]
-        row = f"concat_ws({literal(layout.separator)}, {', '.join(f'r{j}' for j in range(width + 1))})"
-        ends = f"coalesce(trim(r{width}), '') = ''" if layout.trailing_separator else f"r{width} IS NULL"
-        fits = f"r{width - 1} IS NOT NULL AND {ends}"
-        complaint = (
-            f"'{_OWN_MESSAGE}' || file || ' has a row with ' || if(r{width - 1} IS NULL, 'fewer', 'more') || "
-            f"' than {width} cells. Mend or delete it, and quote cells that hold the separator: ' || left({row}, 200)"
-        )
-        return f"""
-            SELECT {", ".join(f"{sql} AS c{j}" for j, sql in enumerate(picked))}, file
-            FROM {self._split_text(paths, layout)}
-            WHERE CASE WHEN {_repeats_header(layout)} THEN false
-                       WHEN {fits} AND r0 > '!' AND r0 < '~' THEN true
-                       WHEN tidy(replace({row}, {literal(layout.separator)}, '')) = '' THEN false
-                       WHEN {fits} THEN true ELSE error({complaint}) END"""
-
-    def _split_text(self, paths: list[Path], layout: Layout) -> str:
-        """Cells r0, r1, ... and one to spare. A cell is NULL only if the line ends before it."""
-        n_cells, by_spaces = len(layout.names) + 1, layout.separator == " "
-        columns = ", ".join(f"r{j}: 'VARCHAR'" for j in range(1 if by_spaces else n_cells))
-        separator, quote = ("\x1f", "") if by_spaces else (layout.separator, '"')
-        source = (
-            f"read_csv({_path_list(paths)}, columns={{{columns}}}, delim={literal(separator)}, quote='{quote}', "
-            f"escape='{quote}', skip={layout.skip}, encoding={literal(self.options.encoding)}, filename='file', "
-            f"compression='{COMPRESSIONS.get(paths[0].suffix.lower(), 'none')}', nullstr='\x1e', header=false, "
-            "auto_detect=false, hive_partitioning=false, strict_mode=false, null_padding=true, parallel=false)"
-        )
-        if not by_spaces:
-            return source
-        cells = ", ".join(f"""trim(parts[{j + 1}], '"') AS r{j}""" for j in range(n_cells))
-        return f"(SELECT {cells}, file FROM (SELECT regexp_extract_all(r0, '{SPACED_CELL}') parts, file FROM {source}))"
+        except (pyarrow.ArrowException, OSError, UnicodeError) as error:
+            if isinstance(error, UnicodeError):
+                raise encoding_error(path, self.options.encoding) from error
+            advice = "" if getattr(error, "errno", None) else " If it is damaged or cut short, copy it again."
+            raise FileError(f"Cannot read {path}: {str(error)[:300].rstrip('.')}.{advice}") from error
+        finally:
+            self._check_unchanged(path)

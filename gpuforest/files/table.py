@@ -3,101 +3,66 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pyarrow
 
-from ..tables import Column, Schema, Table, prediction_table
-from .options import FileError
-from .scan import Scan, is_ticks
-from .survey import Field
+from ..tables import ArrayTable, Schema, Table
+from ..tables.schema import codebook
+from ..tables.table import ColumnTable
+from .cells import cell_source
+from .scan import RawColumn, Scan
+from .survey import Survey
 
-_BATCH_CELLS, _BATCH_ROWS = 2**22, 2**16
-_KEPT_BYTES = 2**29  # a training table up to this size is read once
-
-
-def batch_rows(n_columns: int) -> int:
-    return max(1, min(_BATCH_ROWS, _BATCH_CELLS // n_columns))
-
-
-def select(expressions: Sequence[str], where: str) -> str:
-    return f"SELECT {', '.join(f'{sql} AS f{j}' for j, sql in enumerate(expressions))} FROM cells WHERE {where}"
+_KEPT_BYTES = 2**29  # a training table up to this size is converted once
+_NARROW = ("bool", "halffloat", "float", "int8", "int16", "uint8", "uint16")
 
 
 class FileTable(Table):
-    """The rows of files that meet `where`, with one field for each feature.
-
-    `spelled` is the schema's columns with their levels as the fields spell them.
-    """
+    """The `n_rows` rows of files that `used` marks, or all of them, with one survey for each feature."""
 
     def __init__(
-        self,
-        scan: Scan,
-        fields: Sequence[Field],
-        where: str,
-        n_rows: int,
-        schema: Schema,
-        spelled: Sequence[Column],
-        keep: bool,
+        self, scan: Scan, surveys: Sequence[Survey], used: np.ndarray | None, n_rows: int, schema: Schema, keep: bool
     ) -> None:
-        self.scan, self.fields, self.where, self.n_rows, self.schema = scan, fields, where, n_rows, schema
-        narrow = all(field.narrow or column.kind == "category" for field, column in zip(fields, spelled, strict=True))
+        self.scan, self._used, self.n_rows, self.schema = scan, used, n_rows, schema
+        self._columns, self._spellings = [survey.raw for survey in surveys], [survey.settled() for survey in surveys]
+        pairs = zip(self._columns, schema.columns, strict=True)
+        narrow = all(column.has_levels or str(raw.type) in _NARROW for raw, column in pairs)
         self.dtype = np.dtype(np.float32 if narrow else np.float64)
-        columns = (  # a field gives its durations as plain seconds
-            Column(column.name, "number") if field.kind == column.kind == "duration" else column
-            for field, column in zip(fields, spelled, strict=True)
-        )
-        self._field_schema = Schema(tuple(columns), named=False)
-        self._keep = keep and n_rows * len(fields) * self.dtype.itemsize <= _KEPT_BYTES
+        self._as_spelled = replace(schema)  # with the levels found as these files spell them
+        for j in self._as_spelled.codebooks:
+            self._as_spelled.codebooks[j] = codebook(schema.columns[j], self._spellings[j])
+        self._keep = keep and n_rows * len(surveys) * self.dtype.itemsize <= _KEPT_BYTES
         self._kept: np.ndarray | None = None
 
     def chunks(self, max_rows: int) -> Iterator[np.ndarray]:
         if not self._keep:
-            return self._stream(max_rows)
+            return (chunk for chunk, _ in self.chunks_beside([], max_rows))
         if self._kept is None:
-            [self._kept] = self._stream(self.n_rows)
-        return super().chunks(max_rows)
+            [(self._kept, _)] = self.chunks_beside([], self.n_rows)
+        return ArrayTable(self._kept, self.schema).chunks(max_rows)
 
-    def _read(self, rows: slice) -> np.ndarray:
-        assert self._kept is not None
-        return self._kept[rows]
+    def _blocks(self, others: Sequence[RawColumn]) -> Iterator[tuple[np.ndarray, list[Any]]]:
+        for batch in self.scan.batches([*self._columns, *others], self._used):
+            features = zip(self._columns, self.schema.columns, self._spellings, strict=True)
+            sources = [cell_source(batch.columns[raw.name], c.kind, spelling) for raw, c, spelling in features]
+            for block in ColumnTable(sources, batch.n_rows, self._as_spelled).chunks(batch.n_rows or 1):
+                yield block, [batch.columns[raw.name].cast(raw.type) for raw in others]
 
-    def other_columns(self, names: Sequence[str], max_rows: int) -> Iterator[Any]:
-        """Any columns of the files, unconverted, as Arrow tables with the rows of `chunks(max_rows)`."""
-        import pyarrow
-
-        held: list = []
-        columns = [self.scan.find(name) for name in names]
-        for batch in self.scan.batches(select([column.sql for column in columns], self.where), max_rows):
-            arrays = [
-                a.cast(c.stored) if is_ticks(c.stored) else a for a, c in zip(batch.columns, columns, strict=True)
-            ]
-            rows = pyarrow.Table.from_batches([*held, pyarrow.record_batch(arrays, names=list(names))])
-            if len(rows) >= max_rows:
-                yield rows[:max_rows]
-                rows = rows[max_rows:]
-            held = rows.to_batches()
-        if sum(map(len, held)):
-            yield pyarrow.Table.from_batches(held)
-
-    def _blocks(self) -> Iterator[np.ndarray]:
-        sql = select([field.sql for field in self.fields], self.where)
-        for batch in self.scan.batches(sql, batch_rows(len(self.fields))):
-            if len(batch):
-                yield from prediction_table(batch, self._field_schema, "the reader").chunks(len(batch))
-
-    def _stream(self, max_rows: int) -> Iterator[np.ndarray]:
-        """Deals DuckDB's batches out into chunks of the size that was asked for."""
-        blocks, block = self._blocks(), np.empty((0, 0))
-        changed = FileError(f"{self.scan.location} changed while it was being read. Run again when it is complete.")
+    def chunks_beside(self, others: Sequence[RawColumn], max_rows: int) -> Iterator[tuple[np.ndarray, list[Any]]]:
+        """Each chunk, and its rows of other columns, unconverted, as chunked Arrow arrays."""
+        blocks, block, cells = self._blocks(others), np.empty((0, 0)), list[Any]()
         for start in range(0, self.n_rows, max_rows):
-            chunk = unfilled = np.empty((min(max_rows, self.n_rows - start), len(self.fields)), self.dtype, order="F")
+            chunk = unfilled = np.empty((min(max_rows, self.n_rows - start), len(self._columns)), self.dtype, order="F")
+            beside = []
             while len(unfilled):
-                if not len(block) and not len(block := next(blocks, block)):
-                    raise changed
+                if not len(block):
+                    block, cells = next(blocks)
                 n = min(len(block), len(unfilled))
                 unfilled[:n] = block[:n]
-                unfilled, block = unfilled[n:], block[n:]
-            yield chunk
-        if len(block) or next(blocks, None) is not None:
-            raise changed
+                beside.append([part[:n] for part in cells])
+                unfilled, block, cells = unfilled[n:], block[n:], [part[n:] for part in cells]
+            yield chunk, [pyarrow.chunked_array(parts) for parts in zip(*beside, strict=True)]
+        next(blocks, None)  # the end of the last file has checks of its own

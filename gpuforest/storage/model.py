@@ -13,7 +13,9 @@ from ..estimators import ExtraTreesClassifier, ExtraTreesRegressor, RandomForest
 from ..forest import Forest
 from ..kernels.rules.layout import Sampling
 from ..kernels.rules.random import BLOCK_ROWS
-from ..tables.schema import FORMATS, MAX_LEVELS, Column, Kind, Level, Schema
+from ..tables import MAX_LEVELS
+from ..tables.schema import FORMATS, Column, Schema
+from ..tables.values import Kind, Level
 from ..training.plan import CRITERIA, MAX_CLASSES, MAX_ROWS
 from ..voting import Draws
 from ..warn import warn
@@ -58,6 +60,7 @@ def _pack(model: Any) -> dict[str, Any]:
         "named": model.schema_.named,
         "missing": list(model.schema_.missing),
         "formats": model.schema_.formats,
+        "for_any_input": model.schema_.for_any_input,
         "classes": model._classes,
         "n_outputs": model.n_outputs_,
         "criterion": model._criterion,
@@ -74,17 +77,19 @@ def _is_count(value: Any, least: int, most: int) -> bool:
     return type(value) is int and least <= value <= most
 
 
-def _schema(columns: list[Any], named: bool, missing: list[str], formats: dict[str, str]) -> Schema:
+def _schema(data: dict[str, Any]) -> Schema:
+    columns, missing, formats = data["columns"], data.get("missing", []), data.get("formats", {})
     require(type(missing) is list and all(type(cell) is str for cell in missing), "missing cells are not text")
     require(all(type(levels) is list for *_, levels in columns), "levels are not a list")
     require(all(name in FORMATS and type(text) is str for name, text in formats.items()), "a format is unknown")
     features = tuple(Column(name, kind, tuple(levels)) for name, kind, levels in columns)
-    schema = Schema(features, bool(named), tuple(missing), formats)
+    schema = Schema(features, bool(data["named"]), tuple(missing), formats, bool(data.get("for_any_input")))
     require(0 < len(set(schema.names)) == len(columns), "its columns lack distinct names")
     for name, kind, levels in schema.columns:
         require(type(name) is str and kind in get_args(Kind), "a column has no name or kind")
         plain = set(map(type, levels)) <= set(get_args(Level)) and len(set(levels)) == len(levels)
-        require(plain and len(levels) <= (MAX_LEVELS if kind == "category" else 0), f"column {name!r} has bad levels")
+        most = MAX_LEVELS if kind in ("category", "ordered") else 0
+        require(plain and len(levels) <= most, f"column {name!r} has bad levels")
     return schema
 
 
@@ -140,7 +145,7 @@ def _quantiles(model: Any, arrays: Any) -> dict[str, np.ndarray]:
 def _restore(data: dict[str, Any]) -> Any:
     model: Any = _ESTIMATORS[data["estimator"]](**data["parameters"])
     classes, n_outputs = data["classes"], data["n_outputs"]
-    schema = _schema(data["columns"], data["named"], data.get("missing", []), data.get("formats", {}))
+    schema = _schema(data)
     require(_is_count(n_outputs, 1, MAX_ROWS), "its number of outputs is out of range")
     require(type(classes) is list and len(classes) == n_outputs * hasattr(model, "predict_proba"), "classes are amiss")
     require(all(isinstance(known, np.ndarray) and known.ndim == 1 for known in classes), "classes are not arrays")

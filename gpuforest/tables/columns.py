@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-import heapq
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .schema import MAX_LEVELS, Column, Kind, Level, Schema
-from .sources import CodedSource, Source
-from .values import as_level, as_number, kind_of
+from ..devices import array_module, sum_by, to_host
+from .census import Census
+from .levels import MAX_LEVELS, count_levels, sort_levels
+from .schema import Column, Schema, codebook
+from .sources import ConvertedSource, Source
+from .spelling import Spelling
+from .values import PLURALS, Kind, changed
 
-_PLURALS = {"number": "numbers", "boolean": "booleans", "datetime": "dates", "duration": "durations"}
+_PLAIN = Spelling()
 
 
 @contextmanager
@@ -26,32 +29,6 @@ def naming(name: str) -> Iterator[None]:
         raise (TypeError if isinstance(error, TypeError) else ValueError)(f"Column {name!r}: {error}") from error
 
 
-def _order(level: Level) -> tuple[bool, Level]:
-    return isinstance(level, str), level
-
-
-def choose_levels(values: Iterable[Any], counts: Iterable[int]) -> tuple[Level, ...]:
-    """The sorted levels of distinct values. Past MAX_LEVELS the most frequent stay, and among equals the first."""
-    totals: dict[Level, int] = {}
-    for level, count in zip(map(as_level, values), counts, strict=True):
-        if level is not None and count:
-            totals[level] = totals.get(level, 0) + count
-    if math.inf in totals or -math.inf in totals:
-        raise ValueError("a category cannot be infinity. Replace it with NaN or with another value.")
-    levels: Iterable[Level] = totals
-    if len(totals) > MAX_LEVELS:
-        levels = heapq.nsmallest(MAX_LEVELS, totals, key=lambda level: (-totals[level], _order(level)))
-    return tuple(sorted(levels, key=_order))
-
-
-def _is_number(value: Any) -> bool:
-    try:
-        as_number(value)
-    except (TypeError, ValueError):
-        return False
-    return kind_of(value) not in ("datetime", "duration")
-
-
 class Tally(NamedTuple):
     """What a column's source says of it, and if it may be a category how often each value occurs."""
 
@@ -59,30 +36,50 @@ class Tally(NamedTuple):
     declared: bool
     values: list[Any]
     counts: list[int]
+    categorical: bool = False
+    order: tuple = ()
+
+    def census(self) -> Census:
+        """A categorical type may stand for numbers, but is not searched for dates or booleans."""
+        if self.kind != "category":
+            return Census(_PLAIN)
+        present = [value for value, count in zip(self.values, self.counts, strict=True) if count]
+        return Census(_PLAIN, present, ["number"]) if self.categorical else Census(_PLAIN, present)
 
 
 def count_values(source: Source) -> tuple[Tally, Any]:
     """The tally, and each row's position among its values or -1."""
     distinct, inverse = source.factors(slice(None))
-    counts = np.bincount(inverse + 1, minlength=len(distinct) + 1)[1:].tolist()
-    return Tally(source.kind, source.declared, distinct, counts), inverse
+    counts = to_host(sum_by(inverse + 1, len(distinct) + 1))[1:].astype(np.int64).tolist()
+    return Tally(source.kind, source.declared, distinct, counts, source.categorical, source.order()), inverse
 
 
-def decide_column(name: str, tally: Tally, listed: bool, categorical_features: Any) -> Column:
-    """A column is a category if it is listed, or if its type says so and it cannot be meant as numbers."""
-    kind, declared, values, counts = tally
-    if kind != "category" and not listed:
-        return Column(name, kind)
-    if not listed and not (declared and isinstance(categorical_features, str)):
-        words = [value for value, count in zip(values, counts, strict=True) if count and not _is_number(value)]
-        if not words:
-            return Column(name, "number")
-        if categorical_features is None or not declared:
+def decide_column(
+    name: str, tally: Tally, listed: bool, categorical_features: Any, census: Census | None = None
+) -> Column:
+    """The one rule for what a column is, in an array, a frame or a file.
+
+    It is a category if it is listed or of a categorical type. Other text is the kind that all of its cells spell, and
+    otherwise a category, unless it is mostly numbers or dates.
+    """
+    if tally.kind != "category" and not listed:
+        return Column(name, tally.kind)
+    census, by_type = census or tally.census(), isinstance(categorical_features, str)
+    takes_words = categorical_features is not None and tally.declared
+    if not listed and not (tally.categorical and by_type):
+        if census.kind or not (census.has_values or takes_words):
+            return Column(name, census.kind or "number")
+        if not takes_words:
             raise ValueError(
-                f"could not convert string to float: {words[0]!r}. If the column is a category, list it in "
-                "categorical_features; if that value marks a gap, replace it with NaN."
+                f"could not convert string to float: {census.misfits['number']!r}. If the column is a category, list "
+                "it in categorical_features; if that value marks a gap, replace it with NaN."
             )
-    return Column(name, "category", choose_levels(values, counts))
+    if not listed and 0 < len(tally.order) <= MAX_LEVELS:
+        return Column(name, "ordered", tally.order)
+    totals = count_levels(tally.values, tally.counts, as_written=listed or tally.categorical)
+    if not listed and not tally.categorical:
+        census.refuse_near_miss(totals)
+    return Column(name, "category", sort_levels(totals))
 
 
 def learn_column(name: str, source: Source, listed: bool, categorical_features: Any) -> tuple[Column, Source]:
@@ -90,59 +87,67 @@ def learn_column(name: str, source: Source, listed: bool, categorical_features: 
     if source.kind != "category" and not listed:
         return Column(name, source.kind), source
     tally, inverse = count_values(source)
-    column = decide_column(name, tally, listed, categorical_features)
-    if column.kind == "category" and isinstance(inverse, np.ndarray):
-        index = {None: math.nan} | {level: code for code, level in enumerate(column.levels)}
-        codes = [index.get(as_level(value), len(column.levels)) for value in tally.values]
-        source = CodedSource(np.array([*codes, math.nan]), inverse)
-    return column, source
+    census = Census(_PLAIN) if listed else tally.census()
+    column = decide_column(name, tally, listed, categorical_features, census)
+    spelling = census.settled() if column.kind == "datetime" else _PLAIN
+    used = [value if count else None for value, count in zip(tally.values, tally.counts, strict=True)]
+    if column.has_levels:
+        numbers = codebook(column, spelling).codes(used)
+    else:
+        numbers = [_number(value, column.kind, spelling) for value in used]
+    return column, ConvertedSource(numbers, inverse, spelling)
 
 
-def _same_meaning(found: Kind | None, trained: Kind) -> bool:
-    return found == trained or {found, trained} == {"number", "boolean"}
+def learn_schema(names: list[str], named: bool, tallies: Sequence[Tally], listed: Collection[int], how: Any) -> Schema:
+    """The schema of a table that was tallied in parts. `how` is the value of `categorical_features`."""
+    columns, spellings = [], []
+    for j, (name, tally) in enumerate(zip(names, tallies, strict=True)):
+        with naming(name):
+            columns.append(decide_column(name, tally, j in listed, how, census := tally.census()))
+            spellings += [census.settled()] if columns[-1].kind == "datetime" else []
+    return Schema.learned(columns, named, _PLAIN, spellings)
 
 
-def _changed(trained: str, found: str) -> ValueError:
-    return ValueError(f"it held {trained} in training, but now holds {found}. Convert it to what it was.")
+def settle_dates(source: Source, spelling: Spelling) -> None:
+    """Dates that are held as text show their order of day and month as a whole column, not chunk by chunk."""
+    census = Census(spelling)
+    census.add_dates(source.factors(slice(None))[0])
+    source.spelling = census.settled()
 
 
-def _code(value: Any, levels: tuple, codes: dict[Level, int]) -> float:
-    level = as_level(value)
-    if level is None:
-        return math.nan
-    code = codes.get(level)
-    if code is None and levels and isinstance(levels[0], str) == isinstance(levels[-1], str) != isinstance(level, str):
-        raise _changed(f"categories such as {levels[0]!r}", repr(value))
-    return len(levels) if code is None else code
+def _number(value: Any, kind: Kind, spelling: Spelling) -> float:
+    number = spelling.read(value, kind)
+    if number is None and kind in ("number", "boolean"):
+        number = spelling.read(value, "boolean" if kind == "number" else "number")
+    if number is None:
+        raise changed(PLURALS[kind], repr(value))
+    return number
 
 
-def _number(value: Any, kind: Kind) -> float:
-    if as_level(value) is None:
-        return math.nan
-    if not _same_meaning(kind_of(value), kind) and not (kind == "number" and _is_number(value)):
-        raise _changed(_PLURALS[kind], repr(value))
-    return as_number(value)
+def without_markers(numbers: Any, markers: Sequence[float]) -> Any:
+    """NaN for each number that means no value, also where a float32 has rounded it."""
+    with np.errstate(over="ignore"):
+        rounded = [float(np.float32(marker)) for marker in markers]
+    for marker in {*markers, *rounded}:
+        numbers = array_module(numbers).where(numbers == marker, math.nan, numbers)
+    return numbers
 
 
 def column_numbers(schema: Schema, feature: int, source: Source, rows: slice) -> Any:
     """Some rows of a source, as they stand in a chunk."""
-    _, kind, levels = schema.columns[feature]
-    if isinstance(source, CodedSource):
+    column, spelling = schema.columns[feature], source.spelling or schema.spelling
+    if isinstance(source, ConvertedSource):
         return source.numbers(rows)
-    if kind != "category" and source.kind != "category":
+    if not column.has_levels and source.kind != "category":
         numbers = source.numbers(rows)
-        if not _same_meaning(source.kind, kind) and not np.isnan(numbers).all():
-            raise _changed(_PLURALS[kind], _PLURALS[source.kind])
-        return numbers
-    distinct, inverse = source.factors(rows)
-    if kind == "category":
-        codes = schema.level_codes[feature]
-        found = [codes[value] if value in codes else _code(value, levels, codes) for value in distinct]
+        is_same = source.kind == column.kind or {source.kind, column.kind} == {"number", "boolean"}
+        if not is_same and not np.isnan(numbers).all():
+            raise changed(PLURALS[column.kind], PLURALS[source.kind])
     else:
-        found = [_number(value, kind) for value in distinct]
-    lookup = np.array([*found, math.nan])
-    if not isinstance(inverse, np.ndarray):
-        import cupy
-
-        lookup = cupy.asarray(lookup)
-    return lookup[inverse]
+        distinct, inverse = source.factors(rows)
+        if column.has_levels:
+            found = schema.codebooks[feature].codes(distinct)
+        else:
+            found = [_number(value, column.kind, spelling) for value in distinct]
+        numbers = array_module(inverse).asarray([math.nan, *found], np.float64)[inverse + 1]
+    return without_markers(numbers, spelling.markers) if spelling.markers and column.kind == "number" else numbers

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set, Sized
 from typing import Any
 
 import narwhals as nw
@@ -10,10 +10,13 @@ import numpy as np
 from scipy import sparse
 
 from ..devices import array_module
-from .columns import learn_column, naming
-from .schema import Kind, Schema, array_schema, default_names, listed_features, plain_columns, unique_names
+from .columns import learn_column, naming, settle_dates
+from .cudf import CudfSource, cudf_array, is_cudf
+from .schema import Schema, array_schema, default_names, listed_features, plain_columns, unique_names
 from .sources import Source, fits_float32, pandas_source, series_source, vector_source
+from .spelling import Spelling
 from .table import ArrayTable, BlockTable, ColumnTable, Table
+from .values import Kind
 
 _DLPACK_HOSTS = (1, 3)  # ordinary and pinned memory
 _BLOCK_DTYPES = {
@@ -28,6 +31,7 @@ class Input:
     shape: tuple[int, ...]
     names: list[str] | None = None
     kinds: list[Kind] | None = None
+    on_device = False
 
     def source(self, position: int) -> Source:
         raise NotImplementedError
@@ -45,10 +49,12 @@ class Input:
         if table := self.block_table(schema, positions, learned):
             return table
         sources = []
-        for name, position in zip(schema.names, positions, strict=True):
-            with naming(name):
+        for column, position in zip(schema.columns, positions, strict=True):
+            with naming(column.name):
                 sources.append(learned.get(position) or self.source(position))
-        return ColumnTable(sources, self.shape[0], schema)
+                if column.kind == "datetime" and sources[-1].kind == "category":
+                    settle_dates(sources[-1], schema.spelling)
+        return ColumnTable(sources, self.shape[0], schema, self.on_device)
 
 
 class _Array(Input):
@@ -92,12 +98,60 @@ class _Records(Input):
         return self.array[[self.fields[j] for j in positions]]
 
 
-class _Pandas(Input):
-    """A pandas frame. Its default labels 0, 1, ... are not names."""
+class _Mapping(Input):
+    """A dict of columns, a list of records or one record, as JSON gives them. A key that a record lacks is missing."""
+
+    def __init__(self, X: Any) -> None:
+        if isinstance(X, Mapping) and not (X and all(map(_is_column, X.values()))):
+            X = [X]
+        if not isinstance(X, Mapping):
+            keys = dict.fromkeys(key for record in X for key in record)
+            X = {key: [record.get(key) for record in X] for key in keys}
+        if len(lengths := {len(column) for column in X.values()}) > 1:
+            raise ValueError(f"The columns of X have different lengths, from {min(lengths)} to {max(lengths)}.")
+        self.columns, self.names = list(X.items()), _names(list(X))
+        self.shape = (max(lengths, default=0), len(X))
+
+    def source(self, position: int) -> Source:
+        column = self.columns[position][1]
+        if nw.dependencies.is_pandas_series(column):
+            return pandas_source(column)
+        if nw.dependencies.is_into_series(column):
+            return series_source(nw.from_native(column, series_only=True))
+        is_vector = isinstance(column, np.ndarray) and column.ndim == 1
+        return vector_source(column if is_vector else np.fromiter(column, object, len(column)), in_frame=True)
+
+    def select(self, positions: Sequence[int]) -> Any:
+        return dict(self.columns[j] for j in positions)
+
+
+def _is_column(value: Any) -> bool:
+    is_cell = isinstance(value, (str, bytes, Mapping, Set)) or getattr(value, "ndim", None) == 0
+    return isinstance(value, Sized) and not is_cell
+
+
+def _names(labels: list[Any]) -> list[str] | None:
+    """pandas' default labels 0, 1, ... are not names."""
+    return None if labels == list(range(len(labels))) else unique_names(labels)
+
+
+class _Cudf(Input):
+    on_device = True
 
     def __init__(self, frame: Any) -> None:
-        self.frame, self.shape, labels = frame, frame.shape, frame.columns.tolist()
-        self.names = None if labels == list(range(len(labels))) else unique_names(labels)
+        self.frame, self.shape, self.names = frame, frame.shape, _names(frame.columns.tolist())
+        self.series = [series for _, series in frame.items()]
+
+    def source(self, position: int) -> Source:
+        return CudfSource(self.series[position])
+
+    def select(self, positions: Sequence[int]) -> Any:
+        return self.frame.iloc[:, list(positions)]
+
+
+class _Pandas(Input):
+    def __init__(self, frame: Any) -> None:
+        self.frame, self.shape, self.names = frame, frame.shape, _names(frame.columns.tolist())
         self.dtypes = frame.dtypes.tolist()
         self.series: list[Any] = []
         if all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in set(self.dtypes)):
@@ -159,15 +213,17 @@ class _Frame(Input):
 
 
 def is_on_gpu(values: Any) -> bool:
-    if hasattr(values, "__cuda_array_interface__"):
+    if is_cudf(values) or hasattr(values, "__cuda_array_interface__"):
         return True
     return hasattr(values, "__dlpack_device__") and values.__dlpack_device__()[0] not in _DLPACK_HOSTS
 
 
 def as_cupy(values: Any) -> Any:
-    """An array of any GPU library, without a copy."""
+    """An array of any GPU library, without a copy. cuDF's strings, which CuPy cannot hold, come to the host."""
     import cupy
 
+    if is_cudf(values):
+        return cudf_array(values)
     return cupy.asarray(values) if hasattr(values, "__cuda_array_interface__") else cupy.from_dlpack(values)
 
 
@@ -189,10 +245,20 @@ def _as_array(X: Any) -> Any:
     return np.asarray(X, dtype=object) if array.dtype.kind in "US" else array
 
 
+def _is_keyed(X: Any) -> bool:
+    if isinstance(X, (list, tuple)):
+        return bool(X) and all(isinstance(record, Mapping) for record in X)
+    return isinstance(X, Mapping) and not sparse.issparse(X)
+
+
 def open_input(X: Any) -> Input:
     opened: Input
     if nw.dependencies.is_pandas_dataframe(X):
         opened = _Pandas(X)
+    elif is_cudf(X) and X.ndim == 2:
+        opened = _Cudf(X)
+    elif _is_keyed(X):
+        opened = _Mapping(X)
     elif nw.dependencies.is_into_dataframe(X) or type(X).__name__ == "RecordBatch":
         opened = _Frame(X)
     elif nw.dependencies.is_dask_dataframe(X):
@@ -218,6 +284,12 @@ def check_shape(shape: tuple[int, ...], X: Any) -> None:
             raise ValueError(f"Found array with 0 {what}(s) (shape={shape}) while a minimum of 1 is required.")
 
 
+def stored_index(arrow_schema: Any) -> list[str]:
+    """The columns in which pandas or Dask stored a frame's index. They are no more features than it was."""
+    described = (arrow_schema.pandas_metadata or {}).get("index_columns", [])
+    return [name for name in arrow_schema.names if name in described or name.startswith("__index_level_")]
+
+
 def training_table(X: Any, categorical_features: Any = "from_dtype") -> Table:
     """The table of X, with a schema learned from it.
 
@@ -225,6 +297,8 @@ def training_table(X: Any, categorical_features: Any = "from_dtype") -> Table:
     """
     if isinstance(X, Table):
         return X
+    if nw.dependencies.is_pyarrow_table(X):
+        X = X.drop_columns(stored_index(X.schema))
     opened = open_input(X)
     plain = array_schema(opened.shape[1], opened.kinds[0]) if isinstance(opened, _Array) and opened.kinds else None
     names = plain.names if plain else opened.names or default_names(opened.shape[1])
@@ -236,14 +310,26 @@ def training_table(X: Any, categorical_features: Any = "from_dtype") -> Table:
     for j in sorted(listed) if opened.kinds else range(len(names)):
         with naming(names[j]):
             columns[j], learned[j] = learn_column(names[j], opened.source(j), j in listed, categorical_features)
-    return opened.table(Schema(tuple(columns), opened.names is not None), range(len(names)), learned)
+    of_dates = [source.spelling for source in learned.values() if source.spelling]
+    schema = Schema.learned(columns, opened.names is not None, Spelling(), of_dates)
+    return opened.table(schema, range(len(names)), learned)
+
+
+def _as_probe(zeros: np.ndarray, schema: Schema) -> np.ndarray:
+    """Other libraries test a model with one row of zeros. In a column that cannot hold 0, that is a gap."""
+    row = zeros.astype(np.float64)
+    for j in schema.converted:
+        if not schema.columns[j].has_levels or schema.codebooks[j].n_texts:
+            row[0, j] = 0 if "0" in schema.columns[j].levels else np.nan
+    return row
 
 
 def prediction_table(X: Any, schema: Schema, estimator_name: str) -> Table:
     """The table of X under a training schema: columns by name when both sides have names, and levels by value."""
-    is_plain = type(X) is np.ndarray and X.dtype.kind in "biuf" and not schema.converted
-    if is_plain and X.shape[1:] == (len(schema.columns),) and len(X):
-        return ArrayTable(X, schema)
+    if type(X) is np.ndarray and X.dtype.kind in "biuf" and X.shape[1:] == (len(schema.columns),) and len(X):
+        if not schema.converted and not schema.missing:
+            return ArrayTable(X, schema)
+        X = _as_probe(X, schema) if len(X) == 1 and not X.any() else X
     if isinstance(X, Table):
         if X.schema is not schema and X.schema != schema:
             raise ValueError(

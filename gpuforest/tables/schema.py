@@ -2,28 +2,38 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from itertools import repeat
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-MAX_LEVELS = 65_000
-FORMATS = ("decimal", "thousands", "date_format")  # options of the file reader
+from .levels import Codebook
+from .spelling import Spelling
+from .values import Kind
 
-Kind = Literal["number", "boolean", "datetime", "duration", "category"]
-Level = str | int | float | bool
+FORMATS = ("decimal", "thousands", "date_format", "date_order")  # fields of `Spelling`
 
 
 class Column(NamedTuple):
-    """One feature. Only a category has levels; they are sorted, numbers ahead of text."""
+    """One feature. The levels of a category are sorted, and those of an ordered one are in their own order."""
 
     name: str
     kind: Kind
     levels: tuple = ()
+
+    @property
+    def has_levels(self) -> bool:
+        return self.kind in ("category", "ordered")
+
+
+def codebook(column: Column, spelling: Spelling) -> Codebook:
+    """A new level has no place in an order, so there it counts as missing."""
+    return Codebook(column.levels, len(column.levels) if column.kind == "category" else math.nan, spelling)
 
 
 @dataclass(frozen=True)
@@ -34,6 +44,19 @@ class Schema:
     named: bool
     missing: tuple[str, ...] = field(default=(), compare=False)  # cells that meant "no value" in the training files
     formats: dict[str, str] = field(default_factory=dict, compare=False)  # those of FORMATS that they were read with
+    for_any_input: bool = field(default=False, compare=False)  # otherwise those two apply to files alone
+
+    @staticmethod
+    def learned(columns: Iterable[Column], named: bool, spelling: Spelling, of_dates: Iterable[Spelling]) -> Schema:
+        """Remembers the spelling, with the order of day and month if the columns of dates agree on one."""
+        orders = {found.date_order for found in of_dates} - {None}
+        spelling = replace(spelling, date_order=orders.pop() if len(orders) == 1 else None)
+        formats = {name: text for name in FORMATS if (text := getattr(spelling, name))}
+        return Schema(tuple(columns), named, spelling.missing, formats, for_any_input=True)
+
+    @cached_property
+    def spelling(self) -> Spelling:
+        return Spelling(self.missing, **self.formats) if self.for_any_input else Spelling()
 
     @cached_property
     def names(self) -> list[str]:
@@ -41,7 +64,7 @@ class Schema:
 
     @cached_property
     def n_levels(self) -> np.ndarray:
-        """int32 (n_features,): 0 where the feature is not a category, and at least 1 where it is."""
+        """int32 (n_features,): at least 1 for a category, and 0 for any other feature, an ordered one included."""
         counts = np.zeros(len(self.columns), np.int32)
         for j in self.converted:
             counts[j] = max(len(self.columns[j].levels), 1) if self.columns[j].kind == "category" else 0
@@ -53,12 +76,13 @@ class Schema:
         return [j for j, column in enumerate(self.columns) if column.kind not in ("number", "boolean")]
 
     @cached_property
-    def level_codes(self) -> dict[int, dict[Level, int]]:
-        """For each categorical feature, the code of each level."""
-        return {j: {level: i for i, level in enumerate(self.columns[j].levels)} for j in self.converted}
+    def codebooks(self) -> dict[int, Codebook]:
+        """For each feature that has levels."""
+        return {j: codebook(self.columns[j], self.spelling) for j in self.converted if self.columns[j].has_levels}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Schema, (self.columns, self.named, self.missing, self.formats)  # without the cached properties
+        """Without the cached properties."""
+        return Schema, (self.columns, self.named, self.missing, self.formats, self.for_any_input)
 
     def locate(self, names: list[str] | None, n_columns: int, estimator_name: str) -> Sequence[int]:
         """The position of each feature among an input's columns: by name when both sides have names."""

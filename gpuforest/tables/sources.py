@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 import narwhals as nw
 import numpy as np
 
-from .schema import Kind
-from .values import as_number, kind_of, kind_of_type, seconds
+from ..devices import array_module
+from .levels import merge_orders
+from .spelling import Spelling
+from .values import Kind, as_level, as_number, kind_of, kind_of_type, seconds
 
 Factors = tuple[list, Any]  # distinct values, and each row's position among them or -1 for missing
 _ARRAY_KINDS: dict[str, Kind] = {
@@ -19,7 +22,6 @@ _ARRAY_KINDS: dict[str, Kind] = {
 }
 _FEW_ROWS = 200  # up to here a Python loop is quicker than a call into a frame library
 _COUNTED_NUMBERS = 1 << 16
-_NO_CODE = 2**16 - 1
 _NARROW = (nw.Boolean, nw.Int8, nw.Int16, nw.UInt8, nw.UInt16, nw.Float32)
 
 
@@ -48,11 +50,17 @@ def distinct_numbers(values: Any) -> tuple[Any, Any]:
 
 
 class Source:
-    """A column. `declared` says that its type marks it as a category, and `narrow` that float32 holds it."""
+    """A column. Its kind is "category" if it holds text, whatever that may spell."""
 
     kind: Kind
-    declared = False
-    narrow = False
+    declared = False  # it is text or categories of a frame, where words need not be listed as a category
+    categorical = False  # its type marks it as a category
+    narrow = False  # float32 holds it
+    spelling: Spelling | None = None  # of its text, where that is not the schema's
+
+    def order(self) -> tuple:
+        """The levels that an ordered categorical type declares."""
+        return ()
 
     def numbers(self, rows: slice) -> Any:
         """The rows as numbers, with NaN for missing. Not for a category."""
@@ -76,16 +84,17 @@ class ArraySource(Source):
         return seconds(values) if values.dtype.kind in "mM" else values
 
 
-class CodedSource(Source):
-    """A category of the training table, as it stands in a chunk: finding its levels has already read every cell."""
+class ConvertedSource(Source):
+    """A column of the training table, as it stands in a chunk: learning what it is has already read every cell."""
 
-    kind, narrow = "category", True
+    kind = "number"
 
-    def __init__(self, codes: np.ndarray, inverse: np.ndarray) -> None:
-        self.codes = np.fmin(codes, _NO_CODE).astype(np.uint16)[inverse]
+    def __init__(self, numbers: list[float], inverse: Any, spelling: Spelling) -> None:
+        self.lookup, self.spelling = array_module(inverse).asarray([np.nan, *numbers], np.float64), spelling
+        self.positions = (inverse + 1).astype(np.uint16 if len(numbers) < 2**16 else np.uint32)
 
-    def numbers(self, rows: slice) -> np.ndarray:
-        return np.where(self.codes[rows] == _NO_CODE, np.float32(np.nan), self.codes[rows])
+    def numbers(self, rows: slice) -> Any:
+        return self.lookup[self.positions[rows]]
 
 
 class ObjectSource(Source):
@@ -99,7 +108,7 @@ class ObjectSource(Source):
         if len(kinds) > 1:  # NaN also marks the gaps among text, booleans and dates
             kinds = {kind_of(cell) for cell in cells if not isinstance(cell, float) or cell == cell} - {None}
         self.plain = types <= {int, float, bool, type(None)} and not np.ma.isMaskedArray(values)
-        self.declared = in_frame and kinds == {"category"}
+        self.declared = in_frame and "category" in kinds
         if len(kinds) == 1:
             self.kind = kinds.pop() or "number"
         else:
@@ -119,12 +128,20 @@ def vector_source(values: Any, in_frame: bool = False) -> Source:
     return ArraySource(values) if values.dtype.kind in _ARRAY_KINDS else ObjectSource(values, in_frame)
 
 
+def _as_order(categories: Iterable[Any]) -> tuple:
+    return tuple(dict.fromkeys(level for level in map(as_level, categories) if level is not None))
+
+
 class PandasSource(Source):
     """A pandas extension array. It is read directly, as Narwhals knows only those that other libraries have too."""
 
     def __init__(self, values: Any, kind: Kind) -> None:
         self.values, self.kind, self.declared = values, kind, kind == "category"
         self.narrow = fits_float32(getattr(values.dtype, "numpy_dtype", np.dtype(object)))
+        self.categorical = values.dtype.name == "category"
+
+    def order(self) -> tuple:
+        return _as_order(self.values.categories.tolist()) if self.categorical and self.values.ordered else ()
 
     def numbers(self, rows: slice) -> np.ndarray:
         return self.values[rows].to_numpy(np.float64, na_value=np.nan)
@@ -143,6 +160,15 @@ class SeriesSource(Source):
     def __init__(self, series: nw.Series, dtype: Any, kind: Kind) -> None:
         self.series, self.dtype, self.kind = series, dtype, kind
         self.declared, self.narrow = kind == "category", isinstance(dtype, _NARROW)
+        self.categorical = isinstance(dtype, (nw.Categorical, nw.Enum))
+
+    def order(self) -> tuple:
+        if isinstance(self.dtype, nw.Enum):
+            return _as_order(self.dtype.categories)
+        native = self.series.to_native()
+        if not (self.categorical and self.series.implementation.is_pyarrow() and native.type.ordered):
+            return ()
+        return merge_orders(_as_order(chunk.dictionary.to_pylist()) for chunk in native.chunks)
 
     def _part(self, rows: slice) -> nw.Series:
         return self.series if not rows.start and (rows.stop or np.inf) >= len(self.series) else self.series[rows]
@@ -165,7 +191,7 @@ class SeriesSource(Source):
             return factorize(part.to_list())
         if part.implementation.is_pyarrow():
             return _arrow_factors(part.to_native())
-        if isinstance(self.dtype, (nw.Categorical, nw.Enum)):
+        if self.categorical:
             part = part.cast(nw.String)
         distinct = part.unique().to_list()
         return distinct, part.replace_strict(distinct, range(len(distinct)), return_dtype=nw.Int32).to_numpy()
@@ -191,13 +217,44 @@ def series_source(series: nw.Series) -> Source:
     return ObjectSource(np.fromiter(series.to_list(), object, len(series)), in_frame=True)
 
 
+def is_text(arrow_type: Any) -> bool:
+    return str(arrow_type) in ("string", "large_string")
+
+
+def value_type(arrow_type: Any) -> Any:
+    """The Arrow type of a column's values, without their encoding."""
+    import pyarrow
+
+    type_ = arrow_type.value_type if pyarrow.types.is_dictionary(arrow_type) else arrow_type
+    type_ = type_ if type_ == pyarrow.uuid() else getattr(type_, "storage_type", type_)
+    return pyarrow.large_string() if str(type_) == "string_view" else type_
+
+
+def stored_kind(arrow_type: Any) -> Kind:
+    """The kind that `arrow_source` finds in a column of that type."""
+    name = str(arrow_type)
+    if name.startswith(("int", "uint", "halffloat", "float", "double", "decimal", "null")):
+        return "number"
+    if name.startswith(("date", "timestamp")):
+        return "datetime"
+    return "duration" if name.startswith(("duration", "time")) else "boolean" if name == "bool" else "category"
+
+
+def arrow_source(column: Any) -> Source:
+    """The source for an Arrow array, chunked or not."""
+    import pyarrow
+
+    chunked = column if isinstance(column, pyarrow.ChunkedArray) else pyarrow.chunked_array([column])
+    return series_source(nw.from_native(chunked, series_only=True))
+
+
 def pandas_source(series: Any) -> Source:
     """The source for a pandas column."""
     dtype = series.dtype
     if isinstance(dtype, np.dtype):
         return vector_source(series.to_numpy(), in_frame=True)
     if hasattr(dtype, "pyarrow_dtype"):
-        return series_source(nw.from_native(series.array.__arrow_array__(), series_only=True))
+        return arrow_source(series.array.__arrow_array__())
     if dtype.name.startswith("period"):
         return ArraySource(series.array.to_timestamp().to_numpy())
     if dtype.name.startswith("datetime64"):

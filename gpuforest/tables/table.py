@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
-from .columns import column_numbers, naming
+from ..devices import widen
+from .columns import column_numbers, naming, without_markers
 from .schema import Schema
 from .sources import ArraySource, Source, fits_float32
 
@@ -69,6 +71,8 @@ class BlockTable(Table):
         chunk = block.astype(self.dtype, copy=bool(self.schema.converted))
         if isinstance(chunk, np.ma.MaskedArray):
             chunk = chunk.filled(np.nan)
+        if self.schema.spelling.markers:
+            chunk = without_markers(chunk, self.schema.spelling.markers)
         for j in self.schema.converted:
             with naming(self.schema.names[j]):
                 source, part = (self.sources[j], rows) if j in self.sources else (ArraySource(block[:, j]), slice(None))
@@ -79,14 +83,16 @@ class BlockTable(Table):
 class ColumnTable(Table):
     """Columns of any kinds, one source for each feature."""
 
-    def __init__(self, sources: list[Source], n_rows: int, schema: Schema) -> None:
-        self.sources, self.n_rows, self.schema = sources, n_rows, schema
-        narrow = all(s.narrow or c.kind == "category" for s, c in zip(sources, schema.columns, strict=True))
+    def __init__(self, sources: list[Source], n_rows: int, schema: Schema, on_device: bool = False) -> None:
+        self.sources, self.n_rows, self.schema, self.on_device = sources, n_rows, schema, on_device
+        narrow = all(s.narrow or c.has_levels for s, c in zip(sources, schema.columns, strict=True))
         self.dtype = FLOAT32 if narrow else FLOAT64
 
-    def _read(self, rows: slice) -> np.ndarray:
-        chunk = np.empty((rows.stop - rows.start, len(self.sources)), self.dtype, order="F")
+    def _read(self, rows: slice) -> Any:
+        xp = sys.modules["cupy"] if self.on_device else np
+        chunk = xp.empty((rows.stop - rows.start, len(self.sources)), self.dtype, order="F")
         for j, source in enumerate(self.sources):
             with naming(self.schema.names[j]):
-                chunk[:, j] = column_numbers(self.schema, j, source, rows)
+                numbers = column_numbers(self.schema, j, source, rows)
+            chunk[:, j] = widen(numbers) if self.on_device and self.dtype == FLOAT64 else numbers
         return chunk

@@ -8,12 +8,15 @@ import math
 from collections.abc import Collection
 from decimal import Decimal
 from numbers import Complex, Real
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
-from .schema import Kind, Level
+Kind = Literal["number", "boolean", "datetime", "duration", "category", "ordered"]
+Level = str | int | float | bool
 
+PLURALS = {"number": "numbers", "boolean": "booleans", "datetime": "dates", "duration": "times"}
+TICKS = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}  # in a second
 _EPOCH = dt.datetime(1970, 1, 1)
 _KINDS: list[tuple[Any, Kind]] = [  # in this order, as bool and np.timedelta64 are also Real
     ((str, bytes), "category"),
@@ -22,6 +25,10 @@ _KINDS: list[tuple[Any, Kind]] = [  # in this order, as bool and np.timedelta64 
     ((dt.timedelta, dt.time, np.timedelta64), "duration"),
     ((Real, Decimal), "number"),
 ]
+
+
+def changed(trained: str, found: str) -> ValueError:
+    return ValueError(f"it held {trained} in training, but now holds {found}. Convert it to what it was.")
 
 
 def kind_of(value: Any) -> Kind | None:
@@ -49,9 +56,8 @@ def seconds(times: np.ndarray) -> np.ndarray:
     if unit not in ("ms", "us", "ns") or step != 1:
         unit = "ns" if unit in ("ms", "us", "ns", "ps", "fs", "as") else "s"
     ticks = times.astype(f"{times.dtype.kind}8[{unit}]", copy=False).view(np.int64)
-    per_second = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}[unit]
-    whole, part = np.divmod(ticks, per_second)
-    return np.where(np.isnat(times), np.nan, whole + part / per_second)
+    whole, part = np.divmod(ticks, TICKS[unit])
+    return np.where(np.isnat(times), np.nan, whole + part / TICKS[unit])
 
 
 def _scalar_seconds(value: Any) -> float:
@@ -68,7 +74,7 @@ def _scalar_seconds(value: Any) -> float:
 
 
 def as_number(value: Any) -> float:
-    """The value as it stands in a chunk. Text must spell a number."""
+    """The value as it stands in a chunk. Not for text."""
     kind = kind_of(value)
     if kind in ("datetime", "duration"):
         return _scalar_seconds(value)
