@@ -10,9 +10,8 @@ from typing import Any
 import numpy as np
 
 from ..forest import Forest
-from ..tables import Schema, prediction_table, training_table
+from ..tables import MAX_LEVELS, Column, Schema, prediction_table, training_table
 from ..tables.inputs import open_input
-from ..tables.schema import MAX_LEVELS, Column
 from ..training.plan import category_starts
 
 
