@@ -15,11 +15,12 @@ from scipy import sparse
 
 from ..devices import to_host
 from ..tables import Schema
-from ..tables.columns import Tally, count_values, decide_column, naming
+from ..tables.columns import Tally, count_values, learn_schema, naming
 from ..tables.inputs import check_shape, open_input
-from ..tables.schema import Kind, default_names, listed_features
+from ..tables.levels import merge_orders
+from ..tables.schema import default_names, listed_features
 from ..tables.sources import Source
-from ..tables.values import as_level
+from ..tables.values import Kind, as_level
 from ..training.targets import as_vector
 from .order import check_order, index_sums
 
@@ -109,7 +110,9 @@ def _merge(tallies: list[Tally]) -> Tally:
         for value, count in zip(tally.values, tally.counts, strict=True):
             if count:
                 totals[value] = totals.get(value, 0) + count
-    return Tally(kind, all(tally.declared for tally in tallies), list(totals), list(totals.values()))
+    declared, categorical = all(tally.declared for tally in tallies), all(tally.categorical for tally in tallies)
+    order = merge_orders(tally.order for tally in tallies)
+    return Tally(kind, declared, list(totals), list(totals.values()), categorical, order)
 
 
 class Survey(NamedTuple):
@@ -137,19 +140,15 @@ def merge_surveys(surveys: list[Survey]) -> Survey:
     full = [found for found in surveys if found.tallies] or surveys
     if len({(len(found.tallies), *(found.names or ())) for found in full}) > 1:
         raise ValueError("The partitions of X have different columns. Give them all the same, in the same order.")
-    return Survey(
-        [size for found in surveys for size in found.sizes],
-        [text for found in surveys for text in found.signatures],
-        full[0].names,
-        [_merge(list(column)) for column in zip(*(found.tallies for found in full), strict=True)],
-    )
-
-
-def learn_schema(found: Survey, categorical_features: Any) -> Schema:
-    check_shape((sum(found.sizes), len(found.tallies)), None)
-    names, columns = found.names or default_names(len(found.tallies)), []
-    listed = listed_features(categorical_features, names)
-    for j, (name, tally) in enumerate(zip(names, found.tallies, strict=True)):
+    tallies = []
+    for j, name in enumerate(full[0].names or default_names(len(full[0].tallies))):
         with naming(name):
-            columns.append(decide_column(name, tally, j in listed, categorical_features))
-    return Schema(tuple(columns), found.names is not None)
+            tallies.append(_merge([found.tallies[j] for found in full]))
+    sizes = [size for found in surveys for size in found.sizes]
+    return Survey(sizes, [text for found in surveys for text in found.signatures], full[0].names, tallies)
+
+
+def whole_schema(found: Survey, categorical_features: Any) -> Schema:
+    check_shape((sum(found.sizes), len(found.tallies)), None)
+    names = found.names or default_names(len(found.tallies))
+    return learn_schema(names, found.names is not None, found.tallies, categorical_features)

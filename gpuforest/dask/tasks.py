@@ -27,7 +27,7 @@ from ..training.scheduler import Harvest, LocalTrainer
 from ..training.sketch import Sketch, choose_levels, sketch_table
 from ..training.targets import Targets
 from .limits import Budget, Worker, assemblers, make_budget
-from .partitions import Survey, learn_schema, signature, stack, survey
+from .partitions import Survey, signature, stack, survey, whole_schema
 
 sizeof.register(Forest, lambda forest: forest.nbytes)  # so that Dask spills the trees that wait for the client
 
@@ -47,11 +47,11 @@ class Layout(NamedTuple):
 
 def lay_out(model: Any, found: Survey) -> Layout:
     if "schema_" not in vars(model):
-        return Layout(learn_schema(found, model.categorical_features), found.sizes, found.signatures)
+        return Layout(whole_schema(found, model.categorical_features), found.sizes, found.signatures)
     positions = model.schema_.locate(found.names, len(found.tallies), type(model).__name__)
     features = np.flatnonzero(model.schema_.n_levels).tolist()
     own = found._replace(names=None, tallies=[found.tallies[positions[j]] for j in features])
-    columns = learn_schema(own, [True] * len(features)).columns if features else ()
+    columns = whole_schema(own, [True] * len(features)).columns if features else ()
     schema = with_levels(model.schema_, {j: column.levels for j, column in zip(features, columns, strict=True)})
     return Layout(schema, found.sizes, found.signatures)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -12,7 +12,7 @@ import numpy as np
 from ..devices import array_module, sum_by, to_host
 from .census import Census
 from .levels import MAX_LEVELS, count_levels, sort_levels
-from .schema import Column, Schema, codebook
+from .schema import Column, Schema, codebook, listed_features
 from .sources import ConvertedSource, Source
 from .spelling import Spelling
 from .values import PLURALS, Kind, changed
@@ -98,12 +98,12 @@ def learn_column(name: str, source: Source, listed: bool, categorical_features: 
     return column, ConvertedSource(numbers, inverse, spelling)
 
 
-def learn_schema(names: list[str], named: bool, tallies: Sequence[Tally], listed: Collection[int], how: Any) -> Schema:
-    """The schema of a table that was tallied in parts. `how` is the value of `categorical_features`."""
-    columns, spellings = [], []
+def learn_schema(names: list[str], named: bool, tallies: Sequence[Tally], categorical_features: Any) -> Schema:
+    """The schema of a table that was tallied in parts."""
+    columns, spellings, listed = [], [], listed_features(categorical_features, names)
     for j, (name, tally) in enumerate(zip(names, tallies, strict=True)):
         with naming(name):
-            columns.append(decide_column(name, tally, j in listed, how, census := tally.census()))
+            columns.append(decide_column(name, tally, j in listed, categorical_features, census := tally.census()))
             spellings += [census.settled()] if columns[-1].kind == "datetime" else []
     return Schema.learned(columns, named, _PLAIN, spellings)
 
