@@ -126,3 +126,23 @@ def test_a_warm_start_learns_new_levels_and_keeps_its_trees(first_towns, tmp_pat
     after = load(tmp_path / "model").predict_trees(probe)
     assert_array_equal(after[:, :3], before)
     assert_array_equal(after[:4, 3:].T, [list(worth.values())] * 3)
+
+
+def sizes(codes, levels=("S", "M", "L", "XL")):
+    return pd.DataFrame({"size": pd.Categorical.from_codes(codes, levels, ordered=True)})
+
+
+def test_rules_name_the_levels_of_an_ordered_category():
+    model = RandomForestRegressor(1, bootstrap=False).fit(sizes([0, 1, 2, 3]), [0, 0, 5, 5])
+    assert [line.split(" -> ")[0].removesuffix(" (or missing)") for line in model.tree_text().splitlines()] == [
+        "size <= 'M'",
+        "size > 'M'",
+    ]
+    assert model.explain({"size": "XL"}).contributions[0].value == "'XL'"
+
+
+def test_a_warm_start_refuses_a_level_that_has_no_place_in_the_order():
+    model = RandomForestRegressor(1, bootstrap=False, warm_start=True).fit(sizes([0, 1, 3]), [0, 1, 3])
+    assert len(model.set_params(n_estimators=2).fit(sizes([0, 2, 3]), [0, 2, 3])) == 2
+    with pytest.raises(ValueError, match=r"'size'.*'XS'"):
+        model.set_params(n_estimators=3).fit(sizes([0, 1], ["XS", "S"]), [0, 1])

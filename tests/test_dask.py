@@ -125,6 +125,23 @@ def test_frames_with_text_categories_dates_and_named_targets(client):
         model.predict(lazy.drop(columns="town"))
 
 
+def test_text_and_ordered_categories_mean_what_they_do_in_a_local_frame(client):
+    i = np.arange(90)
+    frame = pd.DataFrame(
+        {
+            "amount": np.where(i % 9, (i / 4).astype(str), " "),
+            "day": [f"{n // 4 + 1:02}/02/2024" for n in i],  # the first partition does not show that the day is first
+            "size": pd.Categorical.from_codes(i % 2 * 2, ["S", "M", "L"], ordered=True),
+            "shop": pd.Categorical(i % 3),
+            "y": i % 7 / 2,
+        }
+    )
+    model, expected = pair("RandomForestRegressor", 2)
+    assert_same_forest(model.fit(lazy := dd.from_pandas(frame, 3), "y"), expected.fit(frame, "y"))
+    assert [column.kind for column in model.schema_.columns] == ["number", "datetime", "ordered", "category"]
+    np.testing.assert_array_equal(model.predict(lazy).compute(), expected.predict(frame))
+
+
 def test_several_outputs_and_a_warm_start(client):
     rows, y = X[:600], np.column_stack([LABELS, LABELS > 1])[:600]
     model, expected = pair("ExtraTreesClassifier", 2, warm_start=True)

@@ -33,7 +33,9 @@ def test_estimator_checks(name):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_parameters_and_defaults_are_scikit_learn_s(name):
-    assert getattr(ensemble, name)().get_params().items() <= getattr(gpuforest, name)().get_params().items()
+    """Except that a frame's categories are such without being listed."""
+    theirs = getattr(ensemble, name)().get_params() | {"categorical_features": "from_dtype"}
+    assert theirs.items() <= getattr(gpuforest, name)().get_params().items()
 
 
 def test_meta_estimators(rng):

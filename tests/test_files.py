@@ -533,6 +533,33 @@ def test_linked_folders_are_read_once(save, tmp_path):
     assert "year=2025" in str(refusal(training_data, tmp_path / "t", "label"))
 
 
+def test_a_link_to_a_file_does_not_repeat_its_rows(save, tmp_path):
+    save(CSV, "t/march.csv")
+    (tmp_path / "t/latest.csv").symlink_to("march.csv")
+    for location in ("t", "t/*.csv"):
+        assert_reads_as(training_data(tmp_path / location, "label"), FRAME)
+
+
+@pytest.mark.parametrize("pattern", ["*", "**/*.csv", "_temporary/*.csv", "_t*/*"])
+def test_a_glob_takes_unfinished_parts_only_if_it_names_them(save, tmp_path, pattern):
+    save(CSV, "t/a.csv"), save(CSV, "t/_temporary/a.csv"), save("", "t/_SUCCESS")
+    assert_reads_as(training_data(tmp_path / "t" / pattern, "label"), FRAME)
+
+
+def test_json_in_a_cell_is_not_taken_for_escaped_quotes(save):
+    frame = FRAME.assign(city=np.resize(['{"size": "12\\" pipe"}', "{}"], len(FRAME)))
+    assert_reads_as(training_data(save(frame.to_csv(index=False)), "label"), frame)
+
+
+@pytest.mark.parametrize("cell", ['a "big" one', 'a "big"', 'hose 12"', 'hose 12", red'])
+@pytest.mark.parametrize("line", ["{},1", "1,{}"])
+def test_quotes_escaped_with_a_backslash_are_asked_about(save, cell, line):
+    cells = ['"' + cell.replace('"', '\\"') + '"', '"nut"'] * 9
+    path = save("\n".join(map(line.format, ["a", *cells])).replace("1", "y", 1))
+    data = training_data(path, "y", **refusal(training_data, path, "y").cures[0].options)
+    assert (len(data.y), data.table.schema.columns[0].levels) == (18, (cell, "nut"))
+
+
 @pytest.mark.parametrize("suffix", ["csv", "parquet"])
 def test_folder_names_add_columns_and_replace_none(save, tmp_path, suffix):
     frame = pd.DataFrame({"t": [0.5, 1.5, 2.5], "y": [1, 2, 3], "T": [1, 10, None], "zone": ["a/b", "c", "c"]})

@@ -51,7 +51,8 @@ def test_every_node_takes_the_best_split_and_every_leaf_the_mean(device, rng, ki
     params = {**ONE_EXACT_TREE, "bootstrap": bootstrap, "min_samples_leaf": min_leaf}
     model = forest(**params, criterion=kind[0], device=device).fit(X, y, weights)
     if bootstrap:
-        weights = np.bincount(model.estimators_samples_[0], minlength=len(X)).astype(float)
+        weights = np.bincount(model.estimators_samples_[0], minlength=len(X)) * model._draws[0].sampling.weights
+        weights = weights.astype(float)
     X, Y, weights, tree = X[weights > 0], Y[weights > 0], weights[weights > 0], model.forest_.tree(0)
     values, sizes = tree.node_values(), tree.node_sums(tree.leaf_rows)
     for node, rows, left in oracle.visit(tree, X):

@@ -99,3 +99,15 @@ def test_rows_with_other_indexes_pair_by_position():
     expected = regressor().fit(X, Y)
     for index in (X.index[::-1] + 1000, X.index.astype(str), pd.MultiIndex.from_arrays([X.index, X.index])):
         assert_same_forest(regressor().fit(X.set_axis(index), Y), expected)
+
+
+@pytest.mark.parametrize("mask", [{"down": True, "up": False}, pd.Series({"down": True, "up": False, "free": False})])
+def test_a_mask_of_categories_goes_by_its_labels_also_after_saving(mask, tmp_path):
+    regressor(categorical_features=mask).fit(X.round(1), Y).save(tmp_path / "model")
+    model = load(tmp_path / "model").fit(X.round(1), Y)
+    assert [column.kind for column in model.schema_.columns] == ["number", "category", "number"]
+
+
+def test_constraints_by_name_reach_scikit_learn_by_position():
+    exported = regressor(monotonic_cst={"down": -1}).fit(X, Y).to_sklearn()
+    assert exported.monotonic_cst.tolist() == [0, -1, 0]

@@ -171,6 +171,15 @@ def test_version_1_loads_for_good():
     np.testing.assert_allclose(model.feature_importances_, stored["importances"], rtol=1e-9)
 
 
+def test_version_1_takes_other_spellings_for_unseen_levels_as_it_did(path):
+    gpuforest.load(FIXTURES / "version1.gpuforest").save(path)
+    schema = gpuforest.load(path).schema_
+    j, column = next((j, c) for j, c in enumerate(schema.columns) if c.levels and isinstance(c.levels[0], str))
+    cells = [column.levels[0], f" {column.levels[0]}", "", "?"]
+    assert schema.codebooks[j].codes(cells) == [0, *[len(column.levels)] * 3]
+    assert path.read_bytes()[12] == 2  # a release that reads only version 1 would misread weights and gaps
+
+
 def weighted_fixtures_table():
     i = np.arange(60)
     X = np.c_[i * 37 % 60 / 60, i * 11 % 7, i * 13 % 40].astype(float)
@@ -211,7 +220,7 @@ def test_cut_altered_newer_and_foreign_files_are_refused(path):
         (whole[:i] + bytes([whole[i] ^ 1]) + whole[i + 1 :], "damaged" if i >= 32 else "model|gpuforest")
         for i in places
     ]
-    files += [(whole + b"\n", "damaged"), (whole[:12] + b"\2" + whole[13:], "version 2.*Upgrade"), (b"a,b\n", "not a")]
+    files += [(whole + b"\n", "damaged"), (whole[:12] + b"\3" + whole[13:], "version 3.*Upgrade"), (b"a,b\n", "not a")]
     for content, message in files:
         path.write_bytes(content)
         with pytest.raises(ModelFileError, match=message):
@@ -238,7 +247,7 @@ def write_by_the_manual(path, model, arrays, change_table=lambda table: None):
     change_table(table)
     header = json.dumps({"arrays": table, "model": model}).encode()
     body = header + b"".join(frame.ljust(a.nbytes // 64, b"\0") for a, frame in zip(arrays, frames, strict=True))
-    content = b"gpuforest\r\n\x1a" + struct.pack("<IQQ", 1, len(header), len(body) + 64) + body
+    content = b"gpuforest\r\n\x1a" + struct.pack("<IQQ", 2, len(header), len(body) + 64) + body
     path.write_bytes(content + hashlib.sha256(content).digest())
 
 

@@ -49,7 +49,7 @@ def lay_out(model: Any, found: Survey) -> Layout:
     if "schema_" not in vars(model):
         return Layout(whole_schema(found, model.categorical_features), found.sizes, found.signatures)
     positions = model.schema_.locate(found.names, len(found.tallies), type(model).__name__)
-    features = np.flatnonzero(model.schema_.n_levels).tolist()
+    features = list(model.schema_.codebooks)
     own = found._replace(names=None, tallies=[found.tallies[positions[j]] for j in features])
     columns = whole_schema(own, [True] * len(features)).columns if features else ()
     schema = with_levels(model.schema_, {j: column.levels for j, column in zip(features, columns, strict=True)})
@@ -62,7 +62,7 @@ def survey_part(model: Any, part: Any) -> Survey:
         return survey(part, model.categorical_features)
     opened = open_input(part)
     positions = model.schema_.locate(opened.names, opened.shape[1], type(model).__name__)
-    return survey(part, [positions[j] for j in np.flatnonzero(model.schema_.n_levels).tolist()])
+    return survey(part, [positions[j] for j in model.schema_.codebooks])
 
 
 def count_outputs(y: Any) -> int:

@@ -72,10 +72,8 @@ class ClusterTrainer(Trainer):
         surveys = [self._submit(tasks.survey_part, model, part) for part in X]
         layout = self._submit(tasks.lay_out, model, self._merged(partitions.merge_surveys, surveys)).result()
         starts, holders = list(itertools.accumulate(layout.sizes, initial=0)), self.client.who_has(X)
-        n_outputs, schema = (
-            self._submit(tasks.count_outputs, y[0]).result(),
-            partitions.send(self.client, layout.schema),
-        )
+        n_outputs = self._submit(tasks.count_outputs, y[0]).result()
+        schema = partitions.send(self.client, layout.schema)
         able = limits.assemblers(self._workers, starts[-1], len(layout.schema.columns), n_outputs, weighted)
         prepared = self._submit(tasks.prepare, model, schema, starts[-1], y, weights, seed, n_trees, near=able)
         budget = self._submit(tasks.afford, model, prepared, self._workers).result()

@@ -17,6 +17,7 @@ from ..kernels.cpu import trees
 from ..kernels.rules.layout import ENTROPY, POISSON
 from ..storage.model import ordinary_class
 from ..tables import Schema
+from ..training.plan import feature_directions
 from .common import LEVEL_KINDS, padded, voting_forest
 from .encoder import MAX_CODES, level_encoder
 
@@ -95,7 +96,10 @@ def _empty_forest(model: Any) -> Any:
     """scikit-learn's estimator of the same name, with the parameters that both have."""
     _check_categories(model.schema_)
     forest = getattr(sklearn.ensemble, ordinary_class(model).__name__)()
-    return forest.set_params(**{name: getattr(model, name) for name in forest.get_params() if hasattr(model, name)})
+    parameters = {name: getattr(model, name) for name in forest.get_params() if hasattr(model, name)}
+    if hasattr(model.monotonic_cst, "keys"):  # scikit-learn's forests take constraints only by position
+        parameters["monotonic_cst"] = feature_directions(model.monotonic_cst, model.schema_)
+    return forest.set_params(**parameters)
 
 
 class Estimators(Sequence[Any]):

@@ -52,8 +52,9 @@ class Counts:
         if self.connection:
             with self._spill() as connection:
                 ties = "TRY_CAST(x AS DOUBLE)" if spell_numbers else "number"
-                query = f"SELECT x, number, sum(n) AS total FROM seen GROUP BY ALL ORDER BY total DESC, {ties}, x"
-                for x, number, total in connection.execute(f"{query} LIMIT {MAX_LEVELS + _SPARE}").fetchall():
+                query = "SELECT x, number, sum(n) AS total FROM seen GROUP BY x, number ORDER BY total DESC"
+                query += f", {ties}, x LIMIT {MAX_LEVELS + _SPARE}"
+                for x, number, total in connection.execute(query).fetchall():
                     self.held[x if number is None else int(x) if x.lstrip("-").isdigit() else number] = total
             self.connection = None
         return self.held

@@ -20,7 +20,7 @@ from .options import Cure, FileError, ReadOptions
 
 _BLOCK_BYTES = 2**22  # Arrow parses so much at a time
 _TOTAL = "(?i)^ *((grand )?totals?|sum):? *$"
-_ESCAPED = r'(?s)\\"|\\.*"$'  # what is left of "a \"b\"" when a quote is taken to be doubled
+_ESCAPED = r'(?s)\\"[\r\n{}]|\\.*"$'  # what is left of "a \"b\"" when a quote is taken to be doubled
 
 
 def batch_rows(n_columns: int) -> int:
@@ -119,9 +119,10 @@ def _holds_rows(text: str, separator: str, width: int, position: int) -> bool:
 
 def _check_quotes(path: Path, columns: list[Any], separator: str) -> None:
     """Two stray quotes make a well-formed cell of all that lies between them, so no parser objects."""
+    pattern = _ESCAPED.format(re.escape(separator))
     for j, column in enumerate(columns):
         data = bytes(column.buffers()[2] or b"")
-        if b"\\" in data and len(escaped := column.filter(pc.match_substring_regex(column, _ESCAPED))):
+        if b"\\" in data and len(escaped := column.filter(pc.match_substring_regex(column, pattern))):
             raise _backslash_error(path, escaped[0].as_py())
         if b"\n" in data or b"\r" in data:
             is_long = pc.match_substring_regex(column, "[\r\n]")

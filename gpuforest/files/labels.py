@@ -77,9 +77,8 @@ def text_labels(survey: Survey, cells: Any, kept: Collection[Any] = TEXT_GAPS) -
     gaps = {None, *survey.spelling.missing}
     if survey.raw.is_written:
         labels, gaps = [label and tidy(label) for label in labels], gaps | {""} | (TEXT_GAPS - set(kept))
-    return np.array([*labels, None], object)[inverse], np.array([label not in gaps for label in [*labels, None]])[
-        inverse
-    ]
+    labels.append(None)  # for position -1
+    return np.array(labels, object)[inverse], np.array([label not in gaps for label in labels])[inverse]
 
 
 def _check_classes(name: str, labels: np.ndarray) -> None:

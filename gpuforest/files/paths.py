@@ -52,6 +52,11 @@ def _natural(path: Path) -> list[str | int]:
     return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"([0-9]+)", str(path)))]
 
 
+def _is_hidden(name: str) -> bool:
+    """Spark and others keep markers, logs and unfinished parts under such names."""
+    return name[0] in "._" and "=" not in name
+
+
 def _walk(top: Path) -> Iterator[Path]:
     """The visible files below a folder. Links are followed last, and not to a folder that has been read."""
     folders, seen = deque([top]), set(top.resolve().parents)
@@ -59,7 +64,7 @@ def _walk(top: Path) -> Iterator[Path]:
         if (real := (folder := folders.popleft()).resolve()) in seen:
             continue
         seen.add(real)
-        for path in sorted(path for path in folder.iterdir() if path.name[0] not in "._" or "=" in path.name):
+        for path in sorted(path for path in folder.iterdir() if not _is_hidden(path.name)):
             if not path.exists():
                 raise FileError(f"{path} is a link to something that is not there. Mend or delete it.")
             if path.is_dir():
@@ -105,12 +110,15 @@ def find_files(location: Location) -> Files:
     elif root.exists():
         raise FileError(f"{given} is a pipe or a device, which cannot be read twice. Save the data as a file.")
     else:
-        matches = [Path(match).absolute() for match in glob.glob(given, recursive=True)]
-        paths = [path for match in matches for path in (_in_folder(match) if match.is_dir() else [match])]
         root = Path(*itertools.takewhile(lambda part: not glob.has_magic(part), Path(given).parts)).absolute()
+        matches = [Path(match).absolute() for match in glob.glob(given, recursive=True)]
+        if not any(map(_is_hidden, Path(given).absolute().relative_to(root).parts)):
+            matches = [match for match in matches if not any(map(_is_hidden, match.relative_to(root).parts))]
+        paths = [path for match in matches for path in (_in_folder(match) if match.is_dir() else [match])]
     if not paths:
         raise FileNotFoundError(f"Found no CSV, TSV or Parquet file at {given}.")
-    paths = sorted(set(paths), key=_natural)
+    links_first = sorted(paths, key=lambda path: (path == path.resolve(), path))
+    paths = sorted({path.resolve(): path for path in links_first}.values(), key=_natural)  # each file once
     if not root.is_file():
         _refuse_managed_tables(paths)
     for path in paths:

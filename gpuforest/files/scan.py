@@ -173,10 +173,12 @@ class Scan:
         """A file that has changed is refused as such, whatever else then seems wrong with it."""
         try:
             yield
-        except (pyarrow.ArrowException, OSError, UnicodeError) as error:
+        except (pyarrow.ArrowException, OSError, ValueError) as error:
+            self._check_unchanged(path)
+            if isinstance(error, FileError):
+                raise
             if isinstance(error, UnicodeError):
                 raise encoding_error(path, self.options.encoding) from error
             advice = "" if getattr(error, "errno", None) else " If it is damaged or cut short, copy it again."
             raise FileError(f"Cannot read {path}: {str(error)[:300].rstrip('.')}.{advice}") from error
-        finally:
-            self._check_unchanged(path)
+        self._check_unchanged(path)

@@ -33,7 +33,8 @@ class FileTable(Table):
         self.dtype = np.dtype(np.float32 if narrow else np.float64)
         self._as_spelled = replace(schema)  # with the levels found as these files spell them
         for j in self._as_spelled.codebooks:
-            self._as_spelled.codebooks[j] = codebook(schema.columns[j], self._spellings[j])
+            as_written = schema.as_written and not self._columns[j].is_written
+            self._as_spelled.codebooks[j] = codebook(schema.columns[j], self._spellings[j], as_written)
         self._keep = keep and n_rows * len(surveys) * self.dtype.itemsize <= _KEPT_BYTES
         self._kept: np.ndarray | None = None
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import math
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -99,13 +99,9 @@ def check_index(index: Any, size: int, name: str) -> int:
 
 
 def as_one_row(row: Any) -> Any:
-    """A dict, series or vector as a table of one row. Anything else is left as it is."""
+    """A series or a vector as a table of one row. Anything else is left as it is."""
     if nw.dependencies.is_pandas_series(row):
         return row.to_frame().T
-    if isinstance(row, Mapping):
-        record = np.empty(1, [(str(name), object) for name in row])
-        record[0] = tuple(row.values())
-        return record
     if isinstance(row, np.void):
         return np.array([row])
     if isinstance(row, (list, tuple)) and not any(map(np.ndim, row)):

@@ -27,7 +27,7 @@ def number_text(number: float, digits: int = _DIGITS) -> str:
 def value_text(column: Column, value: float, digits: int = _DIGITS) -> str:
     if math.isnan(value):
         return "missing"
-    if column.kind == "category":
+    if column.has_levels:
         return repr(column.levels[int(value)]) if value < len(column.levels) else "a new level"
     if column.kind == "boolean" and value in (0, 1):
         return str(bool(value))

@@ -16,7 +16,7 @@ import numpy as np
 
 from .atomic import FilePath, atomic_write
 
-MAGIC, VERSION = b"gpuforest\r\n\x1a", 1
+MAGIC, VERSION = b"gpuforest\r\n\x1a", 2
 _START = struct.Struct("<12sIQQ")  # magic, version, bytes of the header, bytes of the file
 _DIGEST_BYTES = 32
 _MOST_PACKING = 64  # a block is padded to this share of its array, so a small file cannot ask for much memory

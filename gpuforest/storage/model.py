@@ -47,6 +47,8 @@ def _parameter(name: str, value: Any) -> Any:
         return None
     if name == "monotonic_cst" and hasattr(value, "keys"):  # a Series keeps its labels
         return {key: int(sign) for key, sign in value.items()}
+    if name == "categorical_features" and hasattr(value, "items"):
+        return dict(value.items())
     if hasattr(value, "__array__") and not isinstance(value, np.generic):  # a pandas Index, say
         return np.asarray(value)
     return sorted(value, key=str) if isinstance(value, Set) else value
@@ -63,7 +65,7 @@ def _pack(model: Any) -> dict[str, Any]:
         "named": model.schema_.named,
         "missing": list(model.schema_.missing),
         "formats": model.schema_.formats,
-        "for_any_input": model.schema_.for_any_input,
+        "as_written": model.schema_.as_written,
         "classes": model._classes,
         "n_outputs": model.n_outputs_,
         "criterion": model._criterion,
@@ -86,7 +88,7 @@ def _schema(data: dict[str, Any]) -> Schema:
     require(all(type(levels) is list for *_, levels in columns), "levels are not a list")
     require(all(name in FORMATS and type(text) is str for name, text in formats.items()), "a format is unknown")
     features = tuple(Column(name, kind, tuple(levels)) for name, kind, levels in columns)
-    schema = Schema(features, bool(data["named"]), tuple(missing), formats, bool(data.get("for_any_input")))
+    schema = Schema(features, bool(data["named"]), tuple(missing), formats, bool(data.get("as_written", True)))
     require(0 < len(set(schema.names)) == len(columns), "its columns lack distinct names")
     for name, kind, levels in schema.columns:
         require(type(name) is str and kind in get_args(Kind), "a column has no name or kind")

@@ -6,7 +6,7 @@ import heapq
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable
 from functools import cached_property
 from typing import Any
 
@@ -45,13 +45,13 @@ def count_levels(values: Iterable[Any], counts: Iterable[int], as_written: bool 
     return {level: totals[level] for level in kept}
 
 
-def sort_levels(totals: Mapping[Level, int]) -> tuple[Level, ...]:
+def sort_levels(levels: Collection[Level]) -> tuple[Level, ...]:
     """Numbers ahead of text. Levels that all spell different numbers are in the order of those, as in a CSV file."""
     plain, by_number = Spelling(), dict[Any, Level]()
-    for level in totals:
+    for level in levels:
         number = plain.level(level, ("number",)) if isinstance(level, str) else None
         if number is None or by_number.setdefault(number, level) != level:
-            return tuple(sorted(totals, key=_order))
+            return tuple(sorted(levels, key=_order))
     return tuple(by_number[number] for number in sorted(by_number))
 
 
@@ -82,10 +82,13 @@ def _loosely(text: str) -> str:
 
 
 class Codebook:
-    """Gives each value the index of its level. One that is no level gets `unseen`."""
+    """Gives each value the index of its level. One that is no level gets `unseen`.
 
-    def __init__(self, levels: tuple, unseen: float, spelling: Spelling) -> None:
-        self.levels, self.unseen, self.spelling = levels, unseen, spelling
+    With `as_written`, so does another spelling of a level, if the column has levels of the value's type.
+    """
+
+    def __init__(self, levels: tuple, unseen: float, spelling: Spelling, as_written: bool) -> None:
+        self.levels, self.unseen, self.spelling, self.as_written = levels, unseen, spelling, as_written
         self.exact = {level: code for code, level in enumerate(levels) if level not in spelling.missing}
         self.n_texts = sum(isinstance(level, str) for level in levels)
 
@@ -111,6 +114,9 @@ class Codebook:
             return math.nan
         if level in self.exact:
             return self.exact[level]
+        n_alike = self.n_texts if isinstance(level, str) else len(self.levels) - self.n_texts
+        if self.as_written and n_alike and level not in self.spelling.missing:
+            return self.unseen
         if isinstance(level, str):
             return self._code_of_text(tidy(level))
         if (code := self._by_text.get(_loosely(str(level)))) is not None:

@@ -31,9 +31,9 @@ class Column(NamedTuple):
         return self.kind in ("category", "ordered")
 
 
-def codebook(column: Column, spelling: Spelling) -> Codebook:
+def codebook(column: Column, spelling: Spelling, as_written: bool = False) -> Codebook:
     """A new level has no place in an order, so there it counts as missing."""
-    return Codebook(column.levels, len(column.levels) if column.kind == "category" else math.nan, spelling)
+    return Codebook(column.levels, len(column.levels) if column.kind == "category" else math.nan, spelling, as_written)
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,8 @@ class Schema:
     named: bool
     missing: tuple[str, ...] = field(default=(), compare=False)  # cells that meant "no value" in the training files
     formats: dict[str, str] = field(default_factory=dict, compare=False)  # those of FORMATS that they were read with
-    for_any_input: bool = field(default=False, compare=False)  # otherwise those two apply to files alone
+    # Models of format 1 apply those two to files alone, and match the levels of typed input exactly.
+    as_written: bool = field(default=False, compare=False)
 
     @staticmethod
     def learned(columns: Iterable[Column], named: bool, spelling: Spelling, of_dates: Iterable[Spelling]) -> Schema:
@@ -52,11 +53,11 @@ class Schema:
         orders = {found.date_order for found in of_dates} - {None}
         spelling = replace(spelling, date_order=orders.pop() if len(orders) == 1 else None)
         formats = {name: text for name in FORMATS if (text := getattr(spelling, name))}
-        return Schema(tuple(columns), named, spelling.missing, formats, for_any_input=True)
+        return Schema(tuple(columns), named, spelling.missing, formats)
 
     @cached_property
     def spelling(self) -> Spelling:
-        return Spelling(self.missing, **self.formats) if self.for_any_input else Spelling()
+        return Spelling() if self.as_written else Spelling(self.missing, **self.formats)
 
     @cached_property
     def names(self) -> list[str]:
@@ -78,11 +79,12 @@ class Schema:
     @cached_property
     def codebooks(self) -> dict[int, Codebook]:
         """For each feature that has levels."""
-        return {j: codebook(self.columns[j], self.spelling) for j in self.converted if self.columns[j].has_levels}
+        features = (j for j in self.converted if self.columns[j].has_levels)
+        return {j: codebook(self.columns[j], self.spelling, self.as_written) for j in features}
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Without the cached properties."""
-        return Schema, (self.columns, self.named, self.missing, self.formats, self.for_any_input)
+        return Schema, (self.columns, self.named, self.missing, self.formats, self.as_written)
 
     def locate(self, names: list[str] | None, n_columns: int, estimator_name: str) -> Sequence[int]:
         """The position of each feature among an input's columns: by name when both sides have names."""
@@ -141,16 +143,21 @@ def unique_names(labels: Iterable[Any]) -> list[str]:
 
 
 def listed_features(categorical_features: Any, names: list[str]) -> set[int]:
-    """The positions that `categorical_features` picks by name, index or mask."""
+    """The positions that `categorical_features` picks by name, index or mask. A mask with labels goes by those."""
     if categorical_features is None or (isinstance(categorical_features, str) and categorical_features == "from_dtype"):
         return set()
-    if isinstance(categorical_features, str) or not isinstance(categorical_features, Iterable):
+    if isinstance(categorical_features, str) or not np.iterable(categorical_features):
         raise ValueError(
             "categorical_features must be 'from_dtype', None, or a list of names, indices or booleans, "
             f"not {categorical_features!r}."
         )
-    items = list(categorical_features)
-    if items and all(isinstance(item, (bool, np.bool_)) for item in items):
+    labelled = getattr(categorical_features, "items", None)  # of a dict or a Series
+    pairs = list(labelled() if labelled else enumerate(categorical_features))
+    items = [item for _, item in pairs]
+    is_mask = bool(items) and all(isinstance(item, (bool, np.bool_)) for item in items)
+    if is_mask and labelled:
+        items = [str(label) if str(label) in names else label for label, is_picked in pairs if is_picked]
+    elif is_mask:
         if len(items) != len(names):
             raise ValueError(f"categorical_features is a mask of {len(items)} values, but X has {len(names)} features.")
         return {j for j, item in enumerate(items) if item}
