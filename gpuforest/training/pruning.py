@@ -38,7 +38,7 @@ def prune_costly(work: Work, forest: Forest, plan: Plan, device: Device) -> None
         rows = np.zeros(len(tree.link), np.int64)
         rows[tree.is_leaf] = tree.leaf_rows
         positions.append(start + np.cumsum(rows)[removed + tree.link[removed] - 1])
-        start += rows.sum()
+        start += int(rows.sum())
     work.slots.used[device.put(np.concatenate(positions))] = False
 
 
