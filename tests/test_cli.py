@@ -160,6 +160,7 @@ def test_text_that_a_spreadsheet_would_run_stays_text(frame, classifier, stored)
 
 
 def test_evaluate_agrees_with_scikit_learn(frame, classifier):
+    assert "Warning" not in run("evaluate model.gf data.csv -t kind --device cpu").stderr
     frame.loc[:40, "kind"] = "big"
     frame.assign(w=(w := np.arange(300) % 4)).to_csv("data.csv", index=False)
     scores = result("evaluate model.gf data.csv -t kind --weight w --device cpu")

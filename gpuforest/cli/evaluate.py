@@ -54,7 +54,7 @@ def _class_scores(model: Any, labelled: LabelledData) -> tuple[dict[str, float],
     shares = model.predict_proba(labelled.table)
     guess = shares.argmax(axis=1)
     precision, recall, *_ = metrics.precision_recall_fscore_support(
-        truth, guess, labels=range(len(classes)), sample_weight=weights, zero_division=np.nan
+        truth, guess, labels=range(len(classes)), average=None, sample_weight=weights, zero_division=np.nan
     )
     true_share = np.where(known, shares[np.arange(len(truth)), truth], 0.0)
     scores = {
