@@ -66,7 +66,7 @@ def expire_with_sources(function: Compiled) -> Compiled:
 
 
 @contextlib.contextmanager
-def _without_collections() -> Iterator[None]:
+def without_collections() -> Iterator[None]:
     """The compiler makes so many objects that searching them for garbage would take a tenth of its time."""
     with global_compiler_lock:
         was_on = gc.isenabled()
@@ -81,7 +81,7 @@ def _without_collections() -> Iterator[None]:
 def cpu_kernel(function: Compiled) -> Compiled:
     """A loop that Python calls."""
     kernel = keep_on_disk(numba.njit(nogil=True, **_OPTIONS)(expire_with_sources(function)))
-    kernel.compile = _without_collections()(kernel.compile)
+    kernel.compile = without_collections()(kernel.compile)
     return kernel
 
 

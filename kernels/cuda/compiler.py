@@ -1,14 +1,89 @@
 """Decorators that hand functions to Numba's CUDA compiler."""
 
-from numba import cuda
-from numba.cuda.extending import overload
+import functools
+from typing import Any, ClassVar
 
-from ..compiler import RULES, Compiled, expire_with_sources
+from numba import cuda
+from numba.cuda import codegen, compiler, types, utils
+from numba.cuda.core import typed_passes, untyped_passes
+from numba.cuda.core.callconv import CUDACallConv
+from numba.cuda.core.compiler_machinery import PassManager
+from numba.cuda.descriptor import cuda_target
+from numba.cuda.extending import lower_builtin
+from numba.cuda.typing import templates
+
+from ..cache import keep_on_disk
+from ..compiler import RULES, Compiled, expire_with_sources, without_collections
+
+_OLDEST_GPU = (7, 5)  # a step's code serves every GPU from this compute capability on
+_STEP_PASSES = (
+    compiler.CUDATranslateBytecode,
+    untyped_passes.FixupArgs,
+    untyped_passes.IRProcessing,
+    untyped_passes.GenericRewrites,
+    untyped_passes.ReconstructSSA,
+    typed_passes.NopythonTypeInference,
+    typed_passes.PreLowerStripPhis,
+    typed_passes.IRLegalization,
+    compiler.CreateLibrary,
+    compiler.CUDANativeLowering,
+    compiler.CUDABackend,
+)
+
+
+def _distinct_modules(library: Any) -> list[Any]:
+    """Numba lists a function's code once for each chain of calls that reaches it, and compiles all the copies."""
+    libraries = [library]
+    for known in libraries:
+        libraries += [linked for linked in known._linking_libraries if linked not in libraries]
+    return [known._module for known in libraries if isinstance(known, codegen.CUDACodeLibrary)]
+
+
+codegen.CUDACodeLibrary.modules = property(_distinct_modules)
+
+
+class _StepCompiler(compiler.CompilerBase):
+    """Only the passes that plain loops and arithmetic need."""
+
+    def define_pipelines(self) -> list[Any]:
+        manager = PassManager("step")
+        for step in _STEP_PASSES:
+            manager.add_pass(step)
+        manager.finalize()
+        return [manager]
+
+
+@functools.cache
+def _compile_step(function: Compiled, kinds: tuple[Any, ...]) -> Any:
+    flags = compiler.CUDAFlags()
+    flags.error_model, flags.forceinline, flags.compute_capability = "numpy", True, _OLDEST_GPU
+    flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
+    typing, target = cuda_target.typing_context, cuda_target.target_context
+    with utils.numba_target_override():
+        step = compiler.compile_extra(
+            typing, target, function, kinds, None, flags, {}, None, _StepCompiler, CUDACallConv(target), {}
+        )
+    step.library.finalize()
+    return step
 
 
 def implement(name: Compiled, function: Compiled) -> Compiled:
     """Make calls of `name` in CUDA kernels run `function`, inlined."""
-    overload(name, jit_options={"forceinline": True}, strict=False, target="cuda")(lambda *args: function)
+
+    class Template(templates.AbstractTemplate):
+        key = name
+        metadata: ClassVar = {"target": "cuda"}
+
+        def generic(self, args: Any, keywords: Any) -> Any:
+            return _compile_step(function, tuple(map(types.unliteral, args))).signature
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        step = _compile_step(function, signature.args)
+        context.active_code_library.add_linking_library(step.library)
+        return step.fndesc.call_conv.call_internal_no_propagate(builder, step.fndesc, signature, args)[1]
+
+    templates.infer_global(name, types.Function(Template))
+    lower_builtin(name, types.VarArg(types.Any))(lower)
     return name
 
 
@@ -20,4 +95,6 @@ def cuda_step(function: Compiled) -> Compiled:
 def cuda_kernel(function: Compiled) -> Compiled:
     while RULES:
         cuda_step(RULES.pop())
-    return cuda.jit(cache=True)(expire_with_sources(function))
+    kernel = keep_on_disk(cuda.jit(expire_with_sources(function)))
+    kernel.compile = without_collections()(kernel.compile)
+    return kernel
