@@ -11,21 +11,18 @@ from typing import NamedTuple
 import cupy
 import numpy as np
 
-from ..kernels.cuda import large, level, partition, small, survey
+from ..kernels.cuda import large, level, partition, survey
 from ..kernels.cuda.level import Level
 from ..kernels.cuda.warp import WARP
-from ..kernels.cuda.weigh import Memory
-from ..kernels.rules.bins import MAX_BINS, SOME_BINS, SOME_ROWS
+from ..kernels.rules.bins import MAX_BINS, SOME_ROWS
 from ..kernels.rules.gain import TILE_ROWS
 from ..kernels.rules.layout import Array, Entries, Limits, Work
 from ..kernels.rules.nodes import DEPTH, END, JOB_FIELDS, START, may_split
 from .launch import THREADS, Argument, launch
+from .subtrees import count_sums, grow_subtrees
 
 _SHARED_SUMS = 32  # histograms of a block: 32 KB
 _NODE_SUMS = 128  # histograms of a node in global memory, unless one slot needs more
-_WARP_SUMS = 10  # histograms of a warp that grows subtrees, unless one feature needs more: 5 KB
-_WARPS_PER_PROCESSOR = 32
-_OVERFLOW_BYTES = 1 << 28  # for all warps whose sums do not fit shared memory
 _FLAGS = (Argument(False), Argument(True))
 
 
@@ -37,12 +34,8 @@ class Front(NamedTuple):
     n_tiles: int
 
 
-def _count_sums(limits: Limits) -> int:
-    return int(limits.n_channels) + 1 + int(limits.min_leaf > 1)
-
-
 def _count_slots(limits: Limits) -> int:
-    return max(min(int(limits.max_features), WARP, _NODE_SUMS // _count_sums(limits)), 1)
+    return max(min(int(limits.max_features), WARP, _NODE_SUMS // count_sums(limits)), 1)
 
 
 def _widest_window(limits: Limits) -> int:
@@ -53,7 +46,7 @@ def _widest_window(limits: Limits) -> int:
 def bytes_per_entry(targets: Array, limits: Limits) -> float:
     """Memory for each drawn row of a batch, at most: while it grows, and while it becomes nodes."""
     entry, amounts, slot = 8 + targets.itemsize * len(targets), 4 * len(targets), 17
-    histograms = 8 * MAX_BINS * _count_sums(limits) * _count_slots(limits) / SOME_ROWS
+    histograms = 8 * MAX_BINS * count_sums(limits) * _count_slots(limits) / SOME_ROWS
     leaves = min(1 / int(limits.min_leaf), 1.0) * (96 + 8 * len(targets))
     return entry + slot + max(entry + amounts + histograms + 2 * _widest_window(limits), leaves)
 
@@ -101,7 +94,7 @@ class Batch:
             waiting += Levels(self).grow(_front(jobs[is_large]))
         queue = cupy.concatenate(waiting).reshape(-1, JOB_FIELDS)
         if len(queue):
-            self._run_small(queue[cupy.argsort(-_sizes(queue))], 0)  # the longest first
+            self._run_small(queue, splits_once=False)
 
     def split(self, jobs: np.ndarray) -> np.ndarray:
         is_large, is_small = self._kinds(jobs)
@@ -109,8 +102,9 @@ class Batch:
         if is_large.any():
             children[is_large] = Levels(self).split(_front(jobs[is_large])).get().reshape(-1, 2 * JOB_FIELDS)
         if is_small.any():
-            queue = cupy.asarray(jobs[is_small])
-            children[is_small] = self._run_small(queue, 2 * len(queue)).get().reshape(-1, 2 * JOB_FIELDS)
+            pairs = self._run_small(cupy.asarray(jobs[is_small]), splits_once=True).get().reshape(-1, 2 * JOB_FIELDS)
+            order = np.argsort(jobs[:, START])  # a left child starts where its parent does
+            children[order[np.searchsorted(jobs[order, START], pairs[:, START])]] = pairs
         return children.reshape(-1, JOB_FIELDS)
 
     def _kinds(self, jobs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -119,19 +113,8 @@ class Batch:
         splits = may_split(self.arrays.limits, sizes, jobs[:, DEPTH])
         return splits & (sizes > SOME_ROWS), splits & (sizes <= SOME_ROWS)
 
-    def _run_small(self, jobs: Array, n_children: int) -> Array:
-        limits, processors = self.arrays.limits, cupy.cuda.Device().attributes["MultiProcessorCount"]
-        n_warps, n_sums = min(len(jobs), processors * _WARPS_PER_PROCESSOR), _count_sums(limits)
-        size, overflows = max(n_sums, _WARP_SUMS) * SOME_BINS, n_sums > small.SHARED_SUMS
-        if overflows:
-            n_warps = min(n_warps, max(_OVERFLOW_BYTES // (4 * size), 1))
-        kinds = ((size, np.int32), (n_sums, np.int32), (n_sums, np.float32))
-        overflow = Memory(*(cupy.zeros((n_warps if overflows else 0, n), dtype) for n, dtype in kinds))
-        children = cupy.zeros(n_children * JOB_FIELDS, np.int64)
-        kernel = small.subtree_kernel(small.is_usual(limits, self.arrays.entries.targets) and not overflows, overflows)
-        arguments = self.work, self.spare, self.amounts, overflow, (jobs.ravel(), cupy.zeros(1, np.int32), children)
-        launch(kernel, n_warps, WARP, *arguments, shared=0 if overflows else 4 * size)
-        return children
+    def _run_small(self, jobs: np.ndarray | Array, splits_once: bool) -> Array:
+        return grow_subtrees(self.arrays, (self.work, self.spare, self.amounts), jobs, splits_once)
 
 
 class Levels:
@@ -142,7 +125,7 @@ class Levels:
         self.batch, self.level, self.counts, self.most_nodes = batch, Argument(arrays), arrays.counts, len(arrays.state)
         self.work, self.spare, self.at_home = batch.work, batch.spare, True
         self._swapped = Argument(work._replace(entries=spare)), Argument(work.entries)
-        self.n_sums, self.n_slots = _count_sums(batch.arrays.limits), _count_slots(batch.arrays.limits)
+        self.n_sums, self.n_slots = count_sums(batch.arrays.limits), _count_slots(batch.arrays.limits)
         self.group = min(_SHARED_SUMS // self.n_sums, self.n_slots)  # slots that share a block
         self._group_argument = Argument(self.group)
         self.cells: Argument | None = None

@@ -108,7 +108,7 @@ def partition(work: Work, level: Level, spare: Entries) -> None:
         left_lanes, right_lanes = ballot(lefts & 1 != 0), ballot(rights & 1 != 0)
         if i < u32(tile.end):
             before = count_before(left_lanes if lefts & 1 else right_lanes, lane())
-            copy_entry(work.entries, i, spare, left + before if lefts & 1 else right - before)
+            copy_entry(work, work.entries, i, spare, left + before if lefts & 1 else right - before)
         left, right = i32(left + count(left_lanes)), i32(right - count(right_lanes))
         lefts, rights, i = u32(lefts >> 1), u32(rights >> 1), u32(i + cuda.blockDim.x)
 
@@ -154,13 +154,13 @@ def settle(work: Work, level: Level, spare: Entries, children: Array, at_home: b
     node, n_left = load_node(level.jobs, tile.number), level.state[tile.number, N_LEFT]
     if n_left == 0:
         if not at_home:
-            copy_entries(work.entries, spare, thread_rows(tile))
+            copy_entries(work, work.entries, spare, thread_rows(tile))
         return
     if at_home:
         start, middle, end = tile.start, i32(node.start + n_left), tile.end
         if not is_last:
             start = max(start, middle) if _is_large(work, n_left, node.depth + 1) else start
             end = min(end, middle) if _is_large(work, node.end - middle, node.depth + 1) else end
-        copy_entries(spare, work.entries, thread_rows(Tile(tile.number, start, end)))
+        copy_entries(work, spare, work.entries, thread_rows(Tile(tile.number, start, end)))
     if tile.start == node.start and cuda.threadIdx.x < WARP:
         _record(work, level, tile.number, node, children, is_last)

@@ -5,11 +5,14 @@ A thread that waits for one load does little, so loops take four rows at a time.
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ..compiler import Compiled
 from ..rules.bins import widen_range
-from ..rules.layout import MISSING, Array, Entries, Number, Work
+from ..rules.finish import Team
+from ..rules.layout import MISSING, SQUARES, Array, Entries, Limits, Number, Work
 from ..rules.nodes import Node
-from ..rules.primitives import i32, u32
+from ..rules.primitives import has_dtype, i32, u32
 from ..rules.random import feature_walk
 from .compiler import cuda_step
 from .warp import Crew
@@ -33,6 +36,27 @@ class Column(NamedTuple):
     ranks: Any  # where its levels start in the tree's ranks; -1 unless it is a category
 
 
+def is_usual(limits: Limits, targets: Array) -> bool:
+    """Whether `as_usual` would change nothing."""
+    one_output = len(targets) == 1
+    return bool(limits.criterion == SQUARES and one_output and not limits.random_cuts and not limits.monotonic)
+
+
+@cuda_step
+def as_usual(work: Work) -> Work:
+    """With constants for the usual limits, from which the compiler drops much code and frees registers."""
+    _, n_classes, max_features, max_depth, min_split, min_leaf, whole_weights, _, _ = work.limits
+    n_channels = n_classes if has_dtype(work.entries.targets, np.int32) else i32(1)
+    limits = Limits(i32(SQUARES), n_channels, max_features, max_depth, min_split, min_leaf, whole_weights, False, False)
+    return Work(work.codes, work.features, limits, work.trees, work.entries, work.slots)
+
+
+@cuda_step
+def count_targets(work: Work) -> Number:
+    """`len(work.entries.targets)`, as a constant where the limits are usual."""
+    return u32(1 if has_dtype(work.entries.targets, np.int32) else work.limits.n_channels)
+
+
 @cuda_step
 def span(first: Number, end: Number, step: Number) -> Span:
     return Span(u32(first), u32(end), u32(step))
@@ -42,6 +66,11 @@ def span(first: Number, end: Number, step: Number) -> Span:
 def crew_span(crew: Crew, start: Number, end: Number, works: Number) -> Span:
     """A member's share of a range, which is empty unless it `works`."""
     return span(start + crew.member, end if works else 0, crew.size)
+
+
+@cuda_step
+def team_span(team: Team, node: Node) -> Span:
+    return span(node.start + team.member, node.end, team.size)
 
 
 @cuda_step
@@ -92,9 +121,14 @@ _stored_codes, _ranks = fourfold(_stored_code), fourfold(_rank)
 
 
 @cuda_step
-def code_at(work: Work, column: Column, position: Number) -> Number:
-    code = _stored_code(work, column, position)
+def code_of(work: Work, column: Column, row: Number) -> Number:
+    code = i32(work.codes[u32(row), column.feature])
     return _rank(work, column, code) if column.ranks >= 0 else code
+
+
+@cuda_step
+def code_at(work: Work, column: Column, position: Number) -> Number:
+    return code_of(work, column, work.entries.rows[u32(position)])
 
 
 @cuda_step
@@ -131,17 +165,17 @@ def ranging(read_codes: Compiled) -> Compiled:
 
 
 @cuda_step
-def copy_entry(source: Entries, position: Number, target: Entries, place: Number) -> None:
+def copy_entry(work: Work, source: Entries, position: Number, target: Entries, place: Number) -> None:
     i, j = u32(position), u32(place)
     target.rows[j], target.weights[j], target.targets[0, j] = source.rows[i], source.weights[i], source.targets[0, i]
     channel = u32(1)
-    while channel < u32(len(source.targets)):
+    while channel < count_targets(work):
         target.targets[channel, j], channel = source.targets[channel, i], u32(channel + 1)
 
 
 @cuda_step
-def copy_entries(source: Entries, target: Entries, rows: Span) -> None:
+def copy_entries(work: Work, source: Entries, target: Entries, rows: Span) -> None:
     i = rows.first
     while i < rows.end:
-        copy_entry(source, i, target, i)
+        copy_entry(work, source, i, target, i)
         i = u32(i + rows.step)

@@ -1,6 +1,7 @@
 """The crews of a warp find the best cut of their histograms."""
 
 from ..rules.bins import FIRST_BIN, Bins, can_zoom, crowd_weight, cut_code, zoom
+from ..rules.finish import Team
 from ..rules.gain import NO_GAIN, Sides, Sums, scoring
 from ..rules.layout import Number, Work
 from ..rules.nodes import MISSING_LEFT, Node, Split
@@ -8,7 +9,20 @@ from ..rules.primitives import f32, i32, reinterpret, u32
 from ..rules.random import priority
 from .compiler import cuda_step
 from .histogram import Histogram, cell_of
-from .warp import WARP, ballot, crew_any, crew_max, crew_min, first_of, from_lane, lanes_max, lanes_min
+from .warp import (
+    WARP,
+    ballot,
+    crew_any,
+    crew_max,
+    crew_min,
+    first_of,
+    from_lane,
+    lane,
+    lanes_max,
+    lanes_min,
+    team_ballot,
+    team_of,
+)
 
 _LOWEST, _HIGHEST = -(2**31), 2**31 - 1
 
@@ -69,15 +83,20 @@ def best_cut(work: Work, node: Node, sums: Sums, histogram: Histogram, feature: 
 
 
 @cuda_step
-def best_of_lanes(own: Split) -> Split:
+def best_of_team(team: Team, own: Split) -> Split:
     """The best feature's lowest best cut. Gains of 0 or more are ordered as their bits are, and others never split."""
-    bits = lanes_max(reinterpret(own.gain), WARP)
+    bits = lanes_max(reinterpret(own.gain), team.size)
     leading = reinterpret(own.gain) == bits
-    rank = lanes_max(own.priority if leading else i32(_LOWEST), WARP)
+    rank = lanes_max(own.priority if leading else i32(_LOWEST), team.size)
     leading &= own.priority == rank
-    cut = lanes_min(own.cut if leading else i32(_HIGHEST), WARP)
-    winner = first_of(ballot(leading & (own.cut == cut)))
+    cut = lanes_min(own.cut if leading else i32(_HIGHEST), team.size)
+    winner = i32(lane() - team.member + first_of(team_ballot(team, leading & (own.cut == cut))))
     return Split(reinterpret(bits), rank, from_lane(own.feature, winner), cut, from_lane(own.middle, winner))
+
+
+@cuda_step
+def best_of_lanes(own: Split) -> Split:
+    return best_of_team(team_of(WARP), own)
 
 
 @cuda_step

@@ -1,4 +1,7 @@
-"""What the 32 lanes of a warp do together. All lanes must make each call."""
+"""What the 32 lanes of a warp do together. All lanes must make each call.
+
+A `Team` is the neighbouring lanes that share a node or a leaf. Its size is a power of two.
+"""
 
 import operator
 from typing import Any, NamedTuple
@@ -6,6 +9,7 @@ from typing import Any, NamedTuple
 from numba import cuda
 
 from ..compiler import Compiled
+from ..rules.finish import Team
 from ..rules.layout import Array, Number
 from ..rules.primitives import i32, u32
 from .compiler import cuda_step
@@ -82,6 +86,23 @@ def _reduction(combine: Compiled) -> Compiled:
 
 
 lanes_min, lanes_max, lanes_sum = _reduction(min), _reduction(max), _reduction(operator.add)
+
+
+@cuda_step
+def team_of(size: Number) -> Team:
+    return Team(i32(lane() & (size - 1)), i32(size))
+
+
+@cuda_step
+def team_number(team: Team) -> Number:
+    """Within the warp."""
+    return u32(u32(lane()) // u32(team.size))
+
+
+@cuda_step
+def team_ballot(team: Team, condition: Number) -> Number:
+    """A bit for each member."""
+    return u32(u32(ballot(condition) >> u32(lane() & (WARP - team.size))) & u32((1 << team.size) - 1))
 
 
 @cuda_step
