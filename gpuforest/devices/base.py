@@ -105,7 +105,11 @@ class Device(ABC):
         """Split each job once. Returns two children for each, on the host; they are empty where it is a leaf."""
 
     @abstractmethod
-    def write_splits(self, work: Work, bounds: Array, leaf_at: Array, nodes: Nodes) -> None: ...
+    def find_leaf_bounds(self, used: Array) -> tuple[Array, Array]:
+        """The marked positions of `Slots.used`, as int64; and for each of those positions its number, as int32."""
+
+    @abstractmethod
+    def write_nodes(self, work: Work, leaves: LeafWork, leaf_at: Array, nodes: Nodes) -> None: ...
 
     @abstractmethod
     def mark_pure_leaves(self, work: LeafWork) -> None: ...

@@ -130,7 +130,8 @@ class CpuDevice(Device):
     def split(self, work: Work, columns: Array, jobs: np.ndarray) -> np.ndarray:
         return self._run(work, columns, jobs, 2 * len(jobs))
 
-    write_splits = staticmethod(finish.write_splits)
+    find_leaf_bounds = staticmethod(finish.find_leaf_bounds)
+    write_nodes = staticmethod(finish.write_nodes)
     mark_pure_leaves = staticmethod(finish.mark_pure_leaves)
     describe_leaves = staticmethod(finish.describe_leaves)
 

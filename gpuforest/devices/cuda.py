@@ -64,7 +64,8 @@ class CudaDevice(Device):
     def split(self, work: Work, columns: Array, jobs: np.ndarray) -> np.ndarray:
         return Batch(work).split(jobs)
 
-    write_splits = staticmethod(leaves.write_splits)
+    find_leaf_bounds = staticmethod(leaves.find_leaf_bounds)
+    write_nodes = staticmethod(leaves.write_nodes)
     mark_pure_leaves = staticmethod(leaves.mark_pure_leaves)
     describe_leaves = staticmethod(leaves.describe_leaves)
 

@@ -1,6 +1,8 @@
 """Decorators that hand functions to Numba's CUDA compiler."""
 
+import contextlib
 import functools
+from collections.abc import Iterator
 from typing import Any, ClassVar
 
 from numba import cuda
@@ -92,9 +94,21 @@ def cuda_step(function: Compiled) -> Compiled:
     return implement(function, function)
 
 
+@contextlib.contextmanager
+def _without_ptx() -> Iterator[None]:
+    """Numba compiles a kernel a second time, to PTX, only to search it for names that the IR shows as well."""
+    library = codegen.CUDACodeLibrary
+    with without_collections():
+        get_ptx, library.get_asm_str = library.get_asm_str, lambda self, cc=None: self.get_llvm_str()
+        try:
+            yield
+        finally:
+            library.get_asm_str = get_ptx
+
+
 def cuda_kernel(function: Compiled) -> Compiled:
     while RULES:
         cuda_step(RULES.pop())
     kernel = keep_on_disk(cuda.jit(expire_with_sources(function)))
-    kernel.compile = without_collections()(kernel.compile)
+    kernel.compile = _without_ptx()(kernel.compile)
     return kernel

@@ -11,7 +11,7 @@ from ..rules.gain import Scale, weight_units
 from ..rules.layout import Array, Number, Work
 from ..rules.primitives import has_dtype, i32, u32
 from .compiler import cuda_step
-from .rows import Span, four_from, fourfold
+from .rows import Span, count_targets, four_from, fourfold
 from .warp import Crew
 
 
@@ -20,7 +20,7 @@ class Histogram(NamedTuple):
 
     cells: Array
     crew: Crew
-    width: Any  # a multiple of 4
+    width: Any  # the bins, with those for missing values and for codes below and above them
     bins: Bins
 
 
@@ -34,7 +34,7 @@ class Addends(NamedTuple):
 
 @cuda_step
 def histogram_of(cells: Array, crew: Crew, bins: Bins) -> Histogram:
-    return Histogram(cells, crew, i32((bins.count + FIRST_BIN + 4) & -4), bins)
+    return Histogram(cells, crew, i32(bins.count + FIRST_BIN + 1), bins)
 
 
 @cuda_step
@@ -78,38 +78,54 @@ _addends_at = fourfold(addend_at)
 
 
 @cuda_step
-def _add_row(work: Work, addends: Addends, histogram: Histogram, n_channels: Number, row: tuple[Any, ...]) -> None:
-    position, code, (units, first) = row
-    cells, index = histogram.cells, bin_of(histogram.bins, code)
-    cuda.atomic.add(cells, cell_of(histogram, 0, index), units)
-    if has_dtype(work.entries.targets, np.int32):
-        cuda.atomic.add(cells, cell_of(histogram, first, index), units)
-    else:
-        if first != 0:
-            cuda.atomic.add(cells, cell_of(histogram, 1, index), first)
-        channel = i32(1)
-        while channel < n_channels:
-            amount, channel = amount_at(work, addends, channel, position, units), i32(channel + 1)
-            cuda.atomic.add(cells, cell_of(histogram, channel, index), amount)
+def has_one_class(work: Work) -> Number:
+    """Whether a row adds to the sum of its class alone, which halves the atomics. Sum 0 then lacks those rows' weight.
+
+    Where one 0/1 channel stands for two classes, sum 0 is that of the first class.
+    """
+    targets = work.entries.targets
+    return has_dtype(targets, np.int32) | (has_dtype(targets, np.float32) & (work.limits.n_channels == 1))
+
+
+@cuda_step
+def _add_row(work: Work, histogram: Histogram, code: Number, addend: tuple[Number, Number]) -> None:
+    """Add to the sums that every forest has."""
+    (units, first), index, place = addend, bin_of(histogram.bins, code), i32(0)
+    if has_dtype(work.entries.targets, np.float64):
+        cuda.atomic.add(histogram.cells, cell_of(histogram, 1, index), first)
+    elif has_one_class(work):
+        place = first if has_dtype(work.entries.targets, np.int32) else i32(first > 0)
+    cuda.atomic.add(histogram.cells, cell_of(histogram, place, index), units)
+
+
+@cuda_step
+def _add_more(work: Work, addends: Addends, histogram: Histogram, n_channels: Number, row: tuple[Any, ...]) -> None:
+    """Add to the sums of further outputs, and to the count of rows."""
+    position, code, (units, _) = row
+    index, channel = bin_of(histogram.bins, code), i32(has_dtype(work.entries.targets, np.float64))
+    while (channel < n_channels) & (not has_one_class(work)):
+        amount, channel = amount_at(work, addends, channel, position, units), i32(channel + 1)
+        if amount != 0:
+            cuda.atomic.add(histogram.cells, cell_of(histogram, channel, index), amount)
     if work.limits.min_leaf > 1:
-        cuda.atomic.add(cells, cell_of(histogram, n_channels + 1, index), 1)
+        cuda.atomic.add(histogram.cells, cell_of(histogram, n_channels + 1, index), 1)
 
 
 def adding(read_codes: Compiled) -> Compiled:
     """The step that adds rows, given how to get codes: `read_codes(work, source, positions)`."""
 
     def add_rows(work: Work, source: Any, rows: Span, addends: Addends, histogram: Histogram, n_channels: int) -> None:
-        i = rows.first
+        i, has_more = rows.first, (count_targets(work) > 1) | (work.limits.min_leaf > 1)
         while i < rows.end:
             at = four_from(i, rows)
             codes, loaded = read_codes(work, source, at), _addends_at(work, addends, at)
-            _add_row(work, addends, histogram, n_channels, (i, codes[0], loaded[0]))
-            if at[1] != i:
-                _add_row(work, addends, histogram, n_channels, (at[1], codes[1], loaded[1]))
-            if at[2] != i:
-                _add_row(work, addends, histogram, n_channels, (at[2], codes[2], loaded[2]))
-            if at[3] != i:
-                _add_row(work, addends, histogram, n_channels, (at[3], codes[3], loaded[3]))
+            for k in range(4):
+                if u32(i + k * rows.step) < rows.end:
+                    _add_row(work, histogram, codes[k], loaded[k])
+            k = i32(0)
+            while has_more and k < 4 and u32(i + k * rows.step) < rows.end:
+                _add_more(work, addends, histogram, n_channels, (at[k], codes[k], loaded[k]))
+                k = i32(k + 1)
             i = u32(i + 4 * rows.step)
 
     return cuda_step(add_rows)

@@ -85,13 +85,13 @@ def scan_slots(work: Work, level: Level, cells: Array) -> None:
     if slot[fields.SOURCE] < 0:
         return
     histogram = histogram_of(cells[number, cuda.blockIdx.y], crew_of(lane(), WARP, 1), load_bins(slot))
-    accumulate(histogram, count_sums(work, limits.n_channels))
+    heaviest = accumulate(work, histogram, limits.n_channels, True)
     cuda.syncwarp()
     weight, scale = histogram.cells[histogram.width - 1], scale_of(work, level, number)
     judge = node_judge(limits, node, scale, weight, work.trees.min_weight[node.tree], fields.last_origin(level, number))
     sums = Sums(limits.n_channels, i32(limits.n_channels + 1), level.zeros[number], judge)
     split = best_of_lanes(best_cut(work, node, sums, histogram, slot[fields.FEATURE], slot[fields.SLOT_MISSING] > 0))
-    closer, crowded = closer_bins(histogram, node.end - node.start, True)
+    closer, crowded = closer_bins(histogram, node.end - node.start, heaviest)
     cuda.syncwarp()
     clear(histogram, count_sums(work, limits.n_channels))
     if lane() == 0:

@@ -14,7 +14,7 @@ from ..rules.bins import Bins
 from ..rules.gain import TILE_ROWS, Scale, node_scale
 from ..rules.layout import Array, Number, Work
 from ..rules.nodes import Node, Split
-from ..rules.primitives import has_dtype, i32, i64, reinterpret, u32
+from ..rules.primitives import has_dtype, i32, i64, reinterpret, u32, u64
 from .compiler import cuda_step
 from .rows import Span, fourfold, span
 
@@ -59,10 +59,8 @@ class Tile(NamedTuple):
 class Gathered(NamedTuple):
     """A column of a tile's window. Rows lie far apart in the table, so a round fetches them once and keeps these."""
 
-    codes: Array  # (n_rows * n_columns,)
+    codes: Array  # by position in the tile; a row's codes lie together
     start: Any  # of the tile
-    n_columns: Any
-    column: Any
 
 
 @cuda_step
@@ -83,13 +81,13 @@ def thread_rows(tile: Tile) -> Span:
 
 @cuda_step
 def gathered_of(level: Level, tile: Tile, column: Number) -> Gathered:
-    codes = level.gathered[i64(tile.start) * level.windows.shape[2] :]
-    return Gathered(codes, tile.start, level.state[tile.number, WINDOW_SIZE], i32(column))
+    first, n_columns = i64(tile.start) * level.windows.shape[2] + column, u32(level.state[tile.number, WINDOW_SIZE])
+    return Gathered(level.gathered[u64(first) :: max(n_columns, u32(1))], tile.start)
 
 
 @cuda_step
 def gathered_index(gathered: Gathered, position: Number) -> Number:
-    return u32(i32(position - gathered.start) * gathered.n_columns + gathered.column)
+    return u32(position - gathered.start)
 
 
 @fourfold

@@ -51,7 +51,7 @@ def _find_sides(work: Work, level: Level, tile: Tile, tree: Number, split: Split
     """Which of the thread's rows go left and which right, a bit for each. Takes their codes into `found`."""
     window, column = level.windows[tile.number, fields.WINDOW_FEATURE], column_of(work, tree, split.feature)
     in_window = ballot(lane() < level.state[tile.number, fields.WINDOW_SIZE] and window[lane()] == split.feature)
-    gathered, rows = fields.gathered_of(level, tile, first_of(in_window)), thread_rows(tile)
+    gathered, rows = fields.gathered_of(level, tile, max(first_of(in_window), 0)), thread_rows(tile)
     low, high, top, lefts, inside, bit, i = i32(0), i32(MISSING), i32(0), u32(0), u32(0), u32(1), rows.first
     while i < rows.end:
         at = four_from(i, rows)

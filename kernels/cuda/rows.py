@@ -31,7 +31,7 @@ class Span(NamedTuple):
 class Column(NamedTuple):
     """A feature, as one tree reads it."""
 
-    feature: Any
+    codes: Array  # by row
     tree: Any
     ranks: Any  # where its levels start in the tree's ranks; -1 unless it is a category
 
@@ -75,9 +75,9 @@ def team_span(team: Team, node: Node) -> Span:
 
 @cuda_step
 def four_from(i: Number, rows: Span) -> Four:
-    """The thread's next positions. `i` stands in for those past the end."""
-    second, third, fourth = u32(i + rows.step), u32(i + 2 * rows.step), u32(i + 3 * rows.step)
-    return i, second if second < rows.end else i, third if third < rows.end else i, fourth if fourth < rows.end else i
+    """The thread's next positions. The span's last one stands in for those past its end."""
+    last = u32(rows.end - 1)
+    return i, min(u32(i + rows.step), last), min(u32(i + 2 * rows.step), last), min(u32(i + 3 * rows.step), last)
 
 
 def fourfold(step: Compiled) -> Compiled:
@@ -104,12 +104,12 @@ def feature_at(work: Work, node: Node, position: Number) -> Number:
 def column_of(work: Work, tree: Number, feature: Number) -> Column:
     index = u32(max(feature, 0))
     ranks = work.features.category_starts[index] if work.trees.ranks.shape[1] > 0 else i32(-1)
-    return Column(index, u32(tree), ranks)
+    return Column(work.codes[:, index], u32(tree), ranks)
 
 
 @cuda_step
 def _stored_code(work: Work, column: Column, position: Number) -> Number:
-    return i32(work.codes[u32(work.entries.rows[u32(position)]), column.feature])
+    return i32(column.codes[u32(work.entries.rows[u32(position)])])
 
 
 @cuda_step
@@ -122,7 +122,7 @@ _stored_codes, _ranks = fourfold(_stored_code), fourfold(_rank)
 
 @cuda_step
 def code_of(work: Work, column: Column, row: Number) -> Number:
-    code = i32(work.codes[u32(row), column.feature])
+    code = i32(column.codes[u32(row)])
     return _rank(work, column, code) if column.ranks >= 0 else code
 
 
@@ -154,12 +154,16 @@ def ranging(read_codes: Compiled) -> Compiled:
 
     def code_range(work: Work, source: Any, rows: Span) -> tuple[Number, Number, Number]:
         """The lowest and highest code that this thread sees, and whether one is missing."""
-        low, high, top, i = i32(MISSING), i32(-1), i32(0), rows.first
+        low, high, has_missing, i = i32(MISSING), i32(-1), False, rows.first
         while i < rows.end:
-            for code in read_codes(work, source, four_from(i, rows)):
-                (low, high), top = widen_range(low, high, code), max(top, code)
-            i = u32(i + 4 * rows.step)
-        return low, high, top == MISSING
+            a, b, c, d = codes = read_codes(work, source, four_from(i, rows))
+            low, top, i = min(low, a, b, c, d), max(a, b, c, d), u32(i + 4 * rows.step)
+            if top == MISSING:
+                top, has_missing = i32(-1), True
+                for code in codes:
+                    top = widen_range(low, top, code)[1]
+            high = max(high, top)
+        return low, high, has_missing
 
     return cuda_step(code_range)
 

@@ -5,16 +5,18 @@ from ..rules.finish import Team
 from ..rules.gain import NO_GAIN, Sides, Sums, scoring
 from ..rules.layout import Number, Work
 from ..rules.nodes import MISSING_LEFT, Node, Split
-from ..rules.primitives import f32, i32, reinterpret, u32
+from ..rules.primitives import f32, i32, reinterpret, u32, where
 from ..rules.random import priority
 from .compiler import cuda_step
-from .histogram import Histogram, cell_of
+from .histogram import Histogram, cell_of, count_sums, has_one_class
+from .rows import Span, span
 from .warp import (
     WARP,
     ballot,
     crew_any,
     crew_max,
     crew_min,
+    crew_sum_before,
     first_of,
     from_lane,
     lane,
@@ -28,20 +30,43 @@ _LOWEST, _HIGHEST = -(2**31), 2**31 - 1
 
 
 @cuda_step
-def accumulate(histogram: Histogram, n_sums: Number) -> None:
-    """Turn counts into sums up to each bin; a member takes a sum. The last bin then holds the node's total."""
-    cells, step, place = histogram.cells, histogram.crew.n_crews, histogram.crew.member
-    while place < n_sums:
-        a, end, total = cell_of(histogram, place, 0), cell_of(histogram, place + 1, 0), cells.dtype.type(0)
-        while a < end:
-            b, c, d = u32(a + step), u32(a + 2 * step), u32(a + 3 * step)
-            first = total + cells[a]
-            second = first + cells[b]
-            third = second + cells[c]
-            total = cells.dtype.type(third + cells[d])
-            cells[a], cells[b], cells[c], cells[d] = first, second, third, total
-            a = u32(d + step)
-        place = i32(place + histogram.crew.size)
+def _stretch(histogram: Histogram, works: Number) -> Span:
+    """The cells of the member's run of bins, in sum 0. Runs of odd length start in different banks."""
+    crew = histogram.crew
+    length = i32(u32(histogram.width + crew.size - 1) // u32(crew.size)) | 1
+    end = min(i32((crew.member + 1) * length), histogram.width) if works else i32(0)
+    return span(cell_of(histogram, 0, crew.member * length), cell_of(histogram, 0, end), crew.n_crews)
+
+
+@cuda_step
+def _accumulate_sum(histogram: Histogram, bins: Span, place: Number, adds_weight: Number) -> Number:
+    """Returns the member's largest count."""
+    cells, offset = histogram.cells, u32(cell_of(histogram, place, 0) - cell_of(histogram, 0, 0))
+    total = largest = cells.dtype.type(0)
+    cell = bins.first
+    while cell < bins.end:
+        amount = cells[u32(cell + offset)]
+        if adds_weight:
+            cells[cell] += amount
+        total, largest, cell = cells.dtype.type(total + amount), max(largest, amount), u32(cell + bins.step)
+    total, cell = crew_sum_before(histogram.crew, total), bins.first
+    while cell < bins.end:
+        total = cells.dtype.type(total + cells[u32(cell + offset)])
+        cells[u32(cell + offset)], cell = total, u32(cell + bins.step)
+    return largest
+
+
+@cuda_step
+def accumulate(work: Work, histogram: Histogram, n_channels: Number, works: Number) -> Number:
+    """Turn counts into sums up to each bin, so that the last holds the node's total. All lanes must call it.
+
+    Returns the weight of the member's heaviest bin.
+    """
+    bins, place = _stretch(histogram, works), i32(count_sums(work, n_channels) - 1)
+    while place > 0:
+        _accumulate_sum(histogram, bins, place, has_one_class(work) & (place <= n_channels))
+        place = i32(place - 1)
+    return _accumulate_sum(histogram, bins, 0, False)
 
 
 @cuda_step
@@ -54,7 +79,7 @@ def narrow_sides(left: Number, whole: Number) -> Sides:
 def _sides_of(cut: tuple[Histogram, Number, Number], place: Number) -> Sides:
     histogram, index, without_missing = cut
     cells = histogram.cells
-    left = cells[cell_of(histogram, place, index)] - (cells[cell_of(histogram, place, 0)] if without_missing else 0)
+    left = cells[cell_of(histogram, place, index)] - where(without_missing, cells[cell_of(histogram, place, 0)], 0)
     return narrow_sides(cells.dtype.type(left), cells[cell_of(histogram, place, histogram.width - 1)])
 
 
@@ -74,7 +99,7 @@ def best_cut(work: Work, node: Node, sums: Sums, histogram: Histogram, feature: 
     while side <= (MISSING_LEFT if has_missing else 0):
         index = i32(FIRST_BIN + histogram.crew.member)
         while index <= last:
-            gain, middle = _score(work.limits, sums, (histogram, index, has_missing & (side == 0)), direction)
+            gain, middle = _score(work.limits, sums, (histogram, index, side == 0), direction)
             if gain > best_gain:
                 best_gain, best, best_middle = gain, i32(index + side), middle
             index = i32(index + histogram.crew.size)
@@ -100,12 +125,16 @@ def best_of_lanes(own: Split) -> Split:
 
 
 @cuda_step
-def closer_bins(histogram: Histogram, n_rows: Number, works: Number) -> tuple[Bins, Number]:
-    """Bins for the first of the heaviest bins, and whether it is crowded enough to need them."""
+def closer_bins(histogram: Histogram, n_rows: Number, heaviest_seen: Number) -> tuple[Bins, Number]:
+    """Bins for the first of the heaviest bins, and whether it is crowded enough to need them.
+
+    `heaviest_seen` is what `accumulate` returned. It mostly shows at once that no bin is crowded.
+    """
     cells, bins, crew = histogram.cells, histogram.bins, histogram.crew
-    heaviest, found = cells.dtype.type(0), i32(0)
-    if works and can_zoom(bins):
+    heaviest, found, works = cells.dtype.type(0), i32(0), crew_any(crew, heaviest_seen > 0) & (crew.member < crew.size)
+    if works:
         heaviest = cells.dtype.type(crowd_weight(cells[cell_of(histogram, 0, histogram.width - 1)], n_rows))
+    if crew_any(crew, can_zoom(bins) & (heaviest_seen > heaviest)) & works:
         index = i32(FIRST_BIN + 1 + crew.member)
         while index < i32(FIRST_BIN + bins.count):
             weight = cells.dtype.type(cells[cell_of(histogram, 0, index)] - cells[cell_of(histogram, 0, index - 1)])

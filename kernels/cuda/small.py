@@ -38,7 +38,7 @@ def _try_histograms(
     low, high, has_missing = _code_range(work, column, crew_span(crew, node.start, node.end, feature >= 0))
     low, high, has_missing = crew_min(crew, low), crew_max(crew, high), crew_any(crew, has_missing)
     walk, works = advance(work, node, walk, crew, feature, varies(low, high, has_missing) & (feature >= 0))
-    bins, start = lay_bins(0, 0, 0), features.starts[column.feature]
+    bins, start = lay_bins(0, 0, 0), features.starts[u32(max(feature, 0))]
     if works:
         bins = first_bins(work.limits, features.levels, start, node, feature, low, high)
     while ballot(works) != 0:
@@ -48,15 +48,14 @@ def _try_histograms(
         cuda.syncwarp()
         _add_rows(work, column, crew_span(crew, node.start, node.end, works), addends, histogram, sums.n_channels)
         cuda.syncwarp()
-        if works:
-            accumulate(histogram, n_sums)
+        heaviest = accumulate(work, histogram, sums.n_channels, works)
         cuda.syncwarp()
         if works:
             split = best_cut(work, node, sums, histogram, feature, has_missing)
         split = best_of_lanes(split)
         if beats(split.gain, split.priority, best):
             best = split
-        bins, works = closer_bins(histogram, i32(node.end - node.start), works)
+        bins, works = closer_bins(histogram, i32(node.end - node.start), heaviest)
         cuda.syncwarp()
     return walk, best
 

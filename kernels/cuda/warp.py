@@ -132,6 +132,16 @@ def crew_min(crew: Crew, value: Number) -> Number:
 
 
 @cuda_step
+def crew_sum_before(crew: Crew, value: Number) -> Number:
+    """The sum over the members before this one."""
+    total, step = value, crew.n_crews
+    while step < WARP:
+        before = cuda.shfl_up_sync(ALL, total, step)
+        total, step = type(value)(total + before) if lane() >= step else total, i32(step << 1)
+    return type(value)(total - value)
+
+
+@cuda_step
 def claim_places(counters: Array, index: Number, claims: Number) -> Number:
     """A number of its own, from an int32 counter, for each lane that claims one. One atomic serves the warp."""
     lanes, first = ballot(claims), i32(0)

@@ -12,11 +12,11 @@ import numpy as np
 from ..compiler import cpu_step, rule
 from .bins import threshold_of
 from .gain import power_below
-from .layout import MISSING, Array, Entries, Features, Leaves, Nodes, Number, Work
-from .primitives import f32, f64, has_dtype, i32, i64, mul
-from .random import THRESHOLDS, derive, last_not_above, uniform
+from .layout import LEAF, MISSING, Array, Entries, Features, Leaves, Nodes, Number, Work
+from .primitives import f32, f64, has_dtype, i32, i64, mul, u32, where
+from .random import THRESHOLDS, derive, uniform
 
-MIXED = 0  # the link of a leaf that has no row of values yet
+MIXED = 0  # the class of a leaf that has several, or real targets
 
 
 class Team(NamedTuple):
@@ -36,9 +36,10 @@ class Gap(NamedTuple):
 class LeafWork(NamedTuple):
     entries: Entries
     bounds: Array  # int64 (n_leaves + 1,): positions
-    links: Array  # int32 (n_leaves,): the row of `values`, or ~class
+    classes: Array  # int32 (n_leaves,): ~class, or MIXED
+    value_rows: Array  # int32 (n_leaves + 1,): how many mixed leaves come before each
     leaves: Leaves
-    values: Array  # float64 (n_values, n_channels), zeroed
+    values: Array  # float64 (n_values, n_columns), zeroed; two columns where one channel stands for two classes
     target_scale: float  # gives targets their original unit
 
 
@@ -82,31 +83,35 @@ def write_threshold(features: Features, gap: Gap, nodes: Nodes) -> None:
 
 
 @rule
-def write_split(work: Work, bounds: Array, leaf_at: Array, leaf: Number, nodes: Nodes) -> None:
-    tree = last_not_above(work.trees.bounds, 0, len(work.trees.keys), bounds[leaf])
-    if bounds[leaf] > work.trees.bounds[tree]:
-        write_threshold(work.features, place_split(work, bounds, leaf_at, leaf, tree, nodes), nodes)
+def write_leaf(work: Work, leaves: LeafWork, leaf_at: Array, leaf: Number, tree: Number, nodes: Nodes) -> None:
+    """A leaf's node comes just before the right child of the split at which the next leaf starts."""
+    end, bounds = np.uint64(leaves.bounds[leaf + 1]), work.trees.bounds
+    turns = work.slots.records[end, 3] if leaves.bounds[leaf + 1] < bounds[tree + 1] else i32(-1)
+    node = np.uint64(2 * i64(leaf) + 1 - tree + turns)
+    row = leaves.value_rows[leaf] - leaves.value_rows[np.uint32(leaf_at[np.uint64(bounds[tree])])]
+    nodes.feature[node], nodes.threshold[node], nodes.missing_left[node] = LEAF, 0.0, False
+    nodes.link[node] = where(leaves.classes[leaf] == MIXED, i32(row), leaves.classes[leaf])
 
 
 @rule
 def _positions(start: Number, end: Number, team: Team) -> range:
-    return range(np.uint64(start + team.member), np.uint64(end), np.uint64(team.size))
+    return range(u32(start + team.member), u32(end), u32(team.size))
 
 
 @rule
 def _extremes(values: Array, start: Number, end: Number, team: Team) -> tuple[Number, Number]:
-    low = high = values[start]
+    low = high = values[u32(start)]
     for position in _positions(start, end, team):
         low, high = min(low, values[position]), max(high, values[position])
-    return -team_max(team, -f64(low)), team_max(team, f64(high))
+    return f64(-team_max(team, -low)), f64(team_max(team, high))
 
 
 @rule
 def mark_pure(work: LeafWork, leaf: Number, team: Team) -> None:
-    """Link a leaf of one class to that class."""
+    """Note a leaf's class if it has only one. `value_rows` gets a 1 after each other leaf, for the host to sum."""
     low, high = _extremes(work.entries.targets[0], work.bounds[leaf], work.bounds[leaf + 1], team)
     if team.member == 0:
-        work.links[leaf] = ~i32(low) if low == high else MIXED
+        work.classes[leaf], work.value_rows[leaf + 1] = ~i32(low) if low == high else MIXED, low != high
 
 
 @rule
@@ -127,13 +132,17 @@ def _average_channel(work: LeafWork, leaf: Number, channel: Number, unit: Number
             first, second = first + _whole(amount), second + _whole(mul(amount, fraction))
         first, second = team_sum(team, first) / weight, team_sum(team, second) / weight
     if team.member == 0:
-        work.values[work.links[leaf], channel] = mul(low + mul(first, high - low), work.target_scale)
+        row, mean = work.value_rows[leaf], mul(low + mul(first, high - low), work.target_scale)
+        if work.values.shape[1] > len(work.entries.targets):
+            work.values[row, 0], work.values[row, 1] = 1.0 - mean, mean
+        else:
+            work.values[row, channel] = mean
     return mul(max(second - mul(first, first), 0.0), mul(high - low, high - low))
 
 
 @rule
 def _share_classes(work: LeafWork, leaf: Number, unit: Number, weight: Number, team: Team) -> None:
-    row, entries = work.links[leaf], work.entries
+    row, entries = work.value_rows[leaf], work.entries
     for position in _positions(work.bounds[leaf], work.bounds[leaf + 1], team):
         team_add(work.values, row, i32(entries.targets[0, position]), _whole(mul(unit, entries.weights[position])))
     team_sum(team, 0.0)
@@ -150,7 +159,7 @@ def describe_leaf(work: LeafWork, leaf: Number, team: Team) -> None:
     for position in _positions(start, end, team):
         whole += i64(mul(unit, entries.weights[position]) + 0.5)
     weight = team_sum(team, f64(whole))
-    if work.links[leaf] >= 0:
+    if work.classes[leaf] == MIXED:
         if has_dtype(entries.targets, np.int32):
             _share_classes(work, leaf, unit, weight, team)
         else:

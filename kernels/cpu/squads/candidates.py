@@ -48,6 +48,18 @@ def _varying_in_rows(c: Context, offsets: Any, height: Number) -> None:
 
 
 @cpu_step
+def _ranks_vary(c: Context, offsets: Any, height: Number, tree: Number, feature: Number) -> Number:
+    """Whether a category whose codes vary does so in a tree, where levels may share a rank."""
+    codes = at(c.source.by_row, feature)
+    ranks = at(c.source.ranks, tree * c.source.n_ranks + c.source.category_starts[feature])
+    for i in range(LANES, height * LANES, LANES):
+        before, code = codes[offsets[i - LANES]], codes[offsets[i]]
+        if code != before and (max(code, before) == MISSING or ranks[code] != ranks[before]):
+            return True
+    return False
+
+
+@cpu_step
 def pick_candidates(c: Context, squad: Squad) -> Number:
     """Fill `picked`, in the tiles and by lane in the scratch. Returns how many features each lane has there."""
     s, prime, short = c.scratch, c.source.prime, c.source.n_features <= LANES
@@ -55,15 +67,19 @@ def pick_candidates(c: Context, squad: Squad) -> Number:
     trees, first_slots, steps = shelve(squad.nodes.tree), shelve(first_slots), shelve(steps)
     bits, counts = shelve(_varying_in_pairs(c, squad.height) if short else squad.n_rows), shelve(squad.n_rows)
     for lane in range(LANES):
+        offsets = at(flat(c.tiles.offsets), lane)
         if short:
             s.varying[1] = bits[lane]
         else:
-            _varying_in_rows(c, at(flat(c.tiles.offsets), lane), squad.height)
+            _varying_in_rows(c, offsets, squad.height)
         order, slot, n_found, position = at(c.source.order, trees[lane] * prime), i64(first_slots[lane]), 0, 0
         column, run = at(flat(c.tiles.picked), lane), at(s.picked, lane * c.limits.max_features)
         while position < prime and wants_candidate(c.limits, n_found, position):
             feature = column[n_found * LANES] = run[n_found] = order[slot]
-            n_found += (s.varying[1 + (feature >> 5)] >> (feature & 31)) & 1
+            varying = (s.varying[1 + (feature >> 5)] >> (feature & 31)) & 1 != 0
+            if c.source.n_ranks > 0 and varying and c.source.category_starts[feature] >= 0:
+                varying = _ranks_vary(c, offsets, squad.height, trees[lane], feature)
+            n_found += varying
             position, slot = position + 1, slot + steps[lane]
             slot -= where(slot >= prime, prime, 0)
         counts[lane], run[n_found] = n_found, 0
