@@ -32,7 +32,7 @@ from .compiler import cuda_kernel, cuda_step
 from .queues import LAST_QUEUE, N_QUEUES, Queues, next_queue, pop, popped_node, push
 from .rows import as_usual, code_at, column_of, copy_entries, copy_entry, team_span
 from .scan import direction_of
-from .small import search_small
+from .small import TRIAL_FIELDS, search_small
 from .squad import SQUAD_CELLS, SQUAD_NODES, TEAM_LANES, search_squad, squad_of
 from .walk import NOTED_FEATURES, Walk
 from .warp import WARP, ballot, count, count_before, from_lane, lane, lanes_max, lanes_min, team_ballot, team_of
@@ -60,6 +60,7 @@ class Bench(NamedTuple):
     spare: Entries
     amounts: Array  # as in Addends
     memory: Memory
+    trials: Array  # as in `search_small`
     queues: Queues
     agenda: Agenda
 
@@ -113,7 +114,7 @@ def _split_small(work: Work, bench: Bench, walk: Walk) -> Number:
     place = pop(team, bench.queues, LAST_QUEUE)[0]
     node = load_node(bench.queues.jobs, place)
     weighing = weigh(work, team, node, bench.amounts, bench.memory)
-    split, n_steps = search_small(work, node, weighing, bench.memory.cells, walk)
+    split, n_steps = search_small(work, node, weighing, bench.memory.cells, walk, bench.trials)
     _take_split(work, team, bench, place, weighing, split)
     return i64(n_steps) * (node.end - node.start + _NODE_ROWS)
 
@@ -183,7 +184,8 @@ def subtree_kernel(usual: bool, overflows: bool) -> Compiled:
         if overflows:
             squad_cells = overflow.cells[warp]
             memory = Memory(squad_cells, overflow.places[warp], overflow.zeros[warp])
-        bench = Bench(spare, amounts, memory, Queues(agenda.waiting.jobs[warp], lengths), agenda)
+        trials = cuda.shared.array((WARP, TRIAL_FIELDS), np.int32)
+        bench = Bench(spare, amounts, memory, trials, Queues(agenda.waiting.jobs[warp], lengths), agenda)
         walk = Walk(cuda.shared.array((2, WARP), np.int32), constant, i32(0), i32(0), i32(0))
         _grow(as_usual(work) if usual else work, bench, walk, shared, squad_cells)
         cuda.syncwarp()
