@@ -6,8 +6,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from gpuforest import RandomForestClassifier, RandomForestRegressor
 from gpuforest.devices import choose_device, to_host
+from gpuforest.kernels.rules.random import derive
 from gpuforest.tables import training_table
 from gpuforest.training import encoding, sketch
+from gpuforest.training.fingerprint import checksum
 
 
 def encode(X, device):
@@ -87,6 +89,73 @@ def test_kernels_and_array_code_learn_the_same(rng, monkeypatch):
     monkeypatch.setattr("gpuforest.devices.order._KERNEL_CELLS", np.inf)
     for ours, theirs in zip(with_kernels, learn(), strict=True):
         assert_array_equal(ours, theirs)
+
+
+def learn(X, device, used=None, categories=None):
+    """The levels, their starts, which columns are exact, the checksum and the codes, on the host."""
+    table = training_table(X, categories)
+    found = sketch.choose_levels(sketch.sketch_table(table, used, device), table.schema)
+    encoding.fill_codes(coded := encoding.empty_coded(found, len(X), device), table, device)
+    return *map(to_host, found[:3]), found.checksum % 2**64, to_host(coded.codes)
+
+
+def assert_devices_learn_the_same(X, gpu, **options):
+    for ours, theirs in zip(learn(X, gpu, **options), learn(X, choose_device("cpu", 2), **options), strict=True):
+        assert_array_equal(ours, theirs, strict=True)
+
+
+@pytest.fixture
+def small_samples(monkeypatch):
+    """1,100 rows and 34 extremes."""
+    monkeypatch.setattr(sketch, "_MOST_SAMPLED", 1100)
+
+
+@pytest.mark.parametrize(("dtype", "order", "chunk_rows"), [(np.float32, "C", 6000), (np.float64, "F", 1700)])
+def test_the_gpu_learns_what_the_cpu_does(cuda, rng, small_samples, dtype, order, chunk_rows):
+    X, gpu = awkward_columns(rng, 5003, 13, dtype), choose_device("cuda")
+    X[:, 7] *= 1000 * np.finfo(dtype).smallest_subnormal
+    X[:, 8], X[:, 9], X[:, 10] = -np.arange(len(X)), rng.integers(5, size=len(X)), rng.integers(60, size=len(X))
+    X[rng.integers(len(X), size=9), 11] = [np.inf, -np.inf, np.finfo(dtype).max] * 3
+    X, gpu.chunk_cells = np.asarray(X, order=order), 13 * chunk_rows
+    assert_devices_learn_the_same(X, gpu, categories=[9])
+    assert_devices_learn_the_same(X, gpu, used=(np.arange(len(X)) > 1800) & (rng.random(len(X)) < 0.8))
+    assert_devices_learn_the_same(X[:1000, 3:4], gpu)
+
+
+def test_the_gpu_finds_extremes_that_its_first_look_misses(cuda, small_samples):
+    """Every row that the first round reads is missing, so all the others are candidates, and overflow."""
+    X, stride = np.random.default_rng(0).normal(size=(6800, 1)).astype(np.float32), 10
+    firsts = np.arange(0, len(X), stride, dtype=np.uint64)
+    X[firsts + derive(np.uint64(1), firsts).astype(np.uint32) % stride] = np.nan
+    assert_devices_learn_the_same(X, choose_device("cuda"))
+
+
+def test_a_gpu_sketches_a_partition(cuda, rng, small_samples):
+    X = awkward_columns(rng, 3000, 8, np.float32)
+    first = sketch.sketch_table(training_table(X[:1900]), None, choose_device("cpu"), 0, len(X))
+    samples, extremes, total = sketch.sketch_table(
+        table := training_table(X[1900:]), None, choose_device("cuda"), 1900, len(X)
+    )
+    whole = sketch.merge_sketches([first, sketch.Sketch([s.get() for s in samples], extremes.get(), total)])
+    found, expected = sketch.choose_levels(whole, table.schema), learn(X, choose_device("cpu"))
+    assert_array_equal(found.levels, expected[0])
+    assert found.checksum % 2**64 == expected[3]
+
+
+@pytest.mark.parametrize("n_rows", [40, 20_000])
+def test_a_checksum_sees_every_value_and_place_but_no_type(device, rng, n_rows):
+    def of(X):
+        return checksum(choose_device(device).put(X).T, 0)
+
+    X = rng.choice(np.float32([-1, 1]), (n_rows, 4))
+    X[:2] = [[0, np.nan, 1e-44, 2], [np.inf, 1, 3, 4]]
+    same, nudged = X.astype(np.float64), X.astype(np.float64)
+    same[0, :2], nudged[1, 2] = [-0.0, -np.nan], np.nextafter(3, 4)
+    assert of(X) == of(same) == checksum(X.T, 0)
+    two_flips, no_small, no_nan = X.copy(), X.copy(), X.copy()
+    two_flips[5, :2], no_small[0, 2], no_nan[0, 1] = -X[5, :2], 0, np.inf
+    others = [X, -X, nudged, two_flips, no_small, no_nan, X[::-1].copy(), X[:, ::-1].copy()]
+    assert len(set(map(of, others))) == len(others)
 
 
 def test_a_table_that_fits_is_uploaded_once(emulator, rng):

@@ -16,7 +16,6 @@ from ..kernels.rules.layout import Array
 from ..kernels.rules.primitives import LANES
 from ..kernels.rules.shap import FIRST_POINT, POINT_SLOTS, Edges, Game
 from ..tables import Table
-from ..training.encoding import refuse_infinity
 from ..voting import stack
 from .gpu import launch
 
@@ -90,9 +89,7 @@ class Explainer:
 
         def tasks() -> Iterator[tuple[Array, np.ndarray]]:
             for chunk in table.chunks(n_rows):
-                chunk = widen(device.put(chunk))
-                refuse_infinity(chunk, table.schema)
-                yield from itertools.product([chunk], batches)
+                yield from itertools.product([widen(device.put(chunk))], batches)
 
         parts = device.map(lambda task: self._credit(game, task[0], wanted, task[1], device), tasks())
         sums = itertools.chain.from_iterable(parts)

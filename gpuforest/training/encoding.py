@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from types import ModuleType
 from typing import NamedTuple
 
 import numpy as np
@@ -43,34 +44,36 @@ def refuse_infinity(chunk: Array, schema: Schema) -> None:
         raise ValueError(f"Input X contains infinity in column {name!r}. Replace it with NaN or a finite number.")
 
 
+def gpu_steps() -> ModuleType:
+    """The GPU's versions of the steps that choose levels and codes. They can be imported only with CuPy."""
+    from ..devices import quantize
+
+    return quantize
+
+
 def _round_down(values: Array, dtype: np.dtype) -> Array:
     """The largest numbers of `dtype` that are not above `values`, so that `<=` gives the same answers."""
     if dtype == values.dtype:
         return values
-    rounded = values.astype(dtype)
+    with np.errstate(over="ignore"):
+        rounded = values.astype(dtype)
     steps = rounded.view(np.int32)
     steps -= (rounded > values) * np.where(steps < 0, np.int32(-1), np.int32(1))
     return rounded
 
 
 def borders_of(encoding: Encoding, dtype: np.dtype) -> Array:
-    """The point between each level and the next, as the kernels' `between` has it.
-
-    The CPU compares values of `dtype` with borders of that type, and a GPU with float64 ones.
-    """
+    """The point between each level and the next, as the kernels' `between` has it, for values of `dtype`."""
     xp, levels = array_module(encoding.levels), encoding.levels
-    dtype = dtype if xp is np else np.dtype(np.float64)
     borders = xp.zeros(len(levels) + LANES, dtype)  # vector loads overrun
-    if repays_kernel(levels):
+    if xp is not np:
+        gpu_steps().write_borders(levels, borders)
+    elif repays_kernel(levels):
         write_borders(levels, borders)
-        return borders
-    for start in range(0, len(levels) - 1, 1 << 20):
-        high = levels[start + 1 : start + 1 + (1 << 20)]
-        low = levels[start : start + len(high)]
+    else:
+        low, high = levels[:-1], levels[1:]
         middle = low * 0.5 + high * 0.5
-        borders[start : start + len(high)] = _round_down(
-            xp.where((middle >= low) & (middle < high), middle, low), dtype
-        )
+        borders[: len(low)] = _round_down(np.where((middle >= low) & (middle < high), middle, low), dtype)
     return borders
 
 

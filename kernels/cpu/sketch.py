@@ -1,43 +1,27 @@
-"""The passes that choose a large table's levels. Each gives what the array code in `training` gives on a GPU."""
+"""The passes that choose a large table's levels. Each gives what NumPy gives for a small one in `training`."""
 
 import numpy as np
 
-from ..compiler import cpu_kernel, cpu_step
-from ..rules.bins import between
+from ..compiler import cpu_kernel
 from ..rules.layout import Array, Number
-from ..rules.primitives import LANES, f64, i64, reinterpret, where
-from ..rules.random import derive
+from ..rules.primitives import LANES, f64, i64, reinterpret, u64
+from ..rules.table import cell_hash, value_bits, write_border
 from .simd import at, count_set, load
 from .x86 import store_chosen
 
-LEAST = np.float32(2.0**-100)  # smaller numbers count as 0 in a checksum, since CuPy takes the smallest for it
 _SEEN_BITS = 13
 SEEN_SIZE = 1 << _SEEN_BITS
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
-@cpu_step
-def column_factor(feature: Number) -> Number:
-    """What a column's bits are multiplied by in a row's sum. Like `row_hash`, it also takes arrays of uint64."""
-    return derive(np.uint64(1), feature) | np.uint64(1)
-
-
-@cpu_step
-def row_hash(row: Number, row_sum: Number) -> Number:
-    return derive(derive(np.uint64(2), row), row_sum)
-
-
 @cpu_kernel
-def sum_hashes(columns: Array, start: Number, sums: Array) -> Number:
-    """The checksum of float32 rows from number `start` on. `sums` is zeroed uint32 (n_rows,)."""
-    total = np.uint64(0)
-    for feature in range(len(columns)):
-        values, factor = at(columns, feature * len(sums)), column_factor(np.uint64(feature))
-        for row in range(len(sums)):
-            value = where(values[row] == values[row], values[row], np.inf)
-            sums[row] += np.uint32(where(abs(value) > LEAST, reinterpret(value), 0)) * factor
-    for row in range(len(sums)):
-        total += row_hash(np.uint64(start + row), np.uint64(sums[row]))
+def sum_hashes(columns: Array, start: Number) -> Number:
+    """The checksum of the rows from number `start` on."""
+    (n_features, n_rows), total = columns.shape, u64(0)
+    for feature in range(n_features):
+        values = at(columns, feature * n_rows)
+        for row in range(n_rows):
+            total += cell_hash(u64((start + row) * n_features + feature), value_bits(values[row]))
     return total
 
 
@@ -91,9 +75,5 @@ def write_distinct(values: Array, distinct: Array, counts: Array) -> None:
 
 @cpu_kernel
 def write_borders(levels: Array, borders: Array) -> None:
-    """Write the highest number of the borders' type that is not above the middle of each two levels."""
     for i in range(len(levels) - 1):
-        middle = between(levels[i], levels[i + 1], 0.5)
-        near = borders.dtype.type(middle)
-        bits = reinterpret(near)
-        borders[i] = where(near > middle, reinterpret(type(bits)(where(bits < 0, bits + 1, bits - 1))), near)
+        write_border(levels, i, borders)
