@@ -11,18 +11,48 @@ from collections.abc import Callable
 import numpy as np
 
 from ..devices import Device, array_module, to_host
-from ..kernels.rules.random import derive
+from ..devices.cpu import host_free_bytes
+from ..kernels.rules.random import BLOCK_ROWS, derive
 from .encoding import Encoding, borders_of
 from .plan import Plan
 from .sketch import Sketch
+from .targets import Targets
 
 _NODE_BYTES, _LEAF_BYTES = 17, 8  # the fields of Forest
 _MARGIN = 0.8  # advice leaves some room, as free memory changes
 _SAMPLED_TARGETS = 1 << 16
+_SMALL_BYTES = 1 << 24  # less is not worth a look at the free memory
 
 
 def in_words(n_bytes: float) -> str:
     return f"{n_bytes / 1e9:,.1f} GB" if n_bytes >= 1e9 else f"{n_bytes / 1e6:,.1f} MB"
+
+
+def check_room(what: str, needed: float, cure: str) -> None:
+    """Refuse arrays that the host has no room for. NumPy would grant them, and the process be killed filling them."""
+    if needed > _SMALL_BYTES and needed > (room := host_free_bytes()):
+        raise MemoryError(
+            f"{what} would take about {in_words(needed)} of memory, and {in_words(room)} are free. {cure}"
+        )
+
+
+def check_tree_count(n_trees: int) -> None:
+    """Refuse more trees than would fit if each were a single leaf."""
+    check_room(
+        f"Even as single leaves, {n_trees:,} trees", int(n_trees) * (_NODE_BYTES + _LEAF_BYTES), "Lower n_estimators."
+    )
+
+
+def check_classes(targets: Targets, out_of_bag: bool) -> None:
+    """Refuse, before any tree grows, the arrays that have a cell for each row and class."""
+    (n_outputs, n_rows), counts = targets.columns.shape, [len(known) for known in targets.classes]
+    cells, doubt = f"{n_rows:,} rows by {sum(counts):,} classes", "If y holds numbers to predict, use a regressor."
+    if counts and out_of_bag:
+        reshaped = n_rows * max(counts) * n_outputs if n_outputs > 1 else 0
+        needed = 8 * (n_rows * sum(counts) + max(2 * min(n_rows, BLOCK_ROWS) * sum(counts), reshaped))
+        check_room(f"The out-of-bag votes for {cells}", needed, f"Set oob_score=False. {doubt}")
+    if len(counts) > 1:
+        check_room(f"Targets of {cells}", 6 * n_rows * sum(counts), f"Fit a forest for each output. {doubt}")
 
 
 def entry_bytes(plan: Plan) -> int:
@@ -56,7 +86,7 @@ def affordable_threads(plan: Plan, n_threads: int, room: int) -> int:
     return max(min(room // (2 * plan.entries_per_tree * working_bytes(plan)), n_threads), 1)
 
 
-def _expected_entries(plan: Plan) -> float:
+def expected_entries(plan: Plan) -> float:
     """The distinct rows of a tree."""
     n_rows, n_draws, _, odds, weights = plan.sampling
     if not n_draws:
@@ -78,7 +108,7 @@ def refusal(plan: Plan, n_trees: int, what: str, needed: float, room: int) -> Me
     leaves_per_row = 1 / int(plan.limits.min_leaf)
     if (n_draws := budget / (working_bytes(plan) + n_trees * leaves_per_row * leaf_bytes(plan))) >= 2:
         cures.append(f"max_samples={_two_digits(n_draws)}" + ("" if plan.sampling.n_draws else " with bootstrap=True"))
-    n_entries = _expected_entries(plan)
+    n_entries = expected_entries(plan)
     if (n_leaves := (budget - n_entries * working_bytes(plan)) / (n_trees * leaf_bytes(plan))) >= 2:
         cures.append(f"min_samples_leaf={_two_digits(n_entries / n_leaves, math.ceil)}")
     cure = f"It would fit with {' or '.join(cures)}." if cures else "Lower n_estimators."
@@ -86,7 +116,7 @@ def refusal(plan: Plan, n_trees: int, what: str, needed: float, room: int) -> Me
 
 
 def check_one_tree(plan: Plan, n_trees: int, room: int) -> None:
-    if not surely_fits(plan, 0, room) and (needed := _expected_entries(plan) * entry_bytes(plan)) > room:
+    if not surely_fits(plan, 0, room) and (needed := expected_entries(plan) * entry_bytes(plan)) > room:
         raise refusal(plan, n_trees, "Growing one tree", needed, room)
 
 
@@ -102,6 +132,14 @@ def _grows_fully(plan: Plan) -> bool:
     is_pruned = plan.max_leaves or plan.min_weight_fraction or plan.min_decrease or plan.ccp_cost or limits.monotonic
     sees_all = plan.features_per_tree == len(plan.directions)
     return sees_all and not is_pruned and limits.min_split == 2 and limits.max_depth >= plan.sampling.n_rows
+
+
+def tree_bytes(plan: Plan) -> float:
+    """A high estimate of a finished tree's size. Pure leaves of classes keep no values, and take in several rows."""
+    n_entries = expected_entries(plan)
+    if len(plan.n_classes) == 1 and _grows_fully(plan):
+        return n_entries * (1 - 1 / max(plan.n_classes[0], 2)) * (2 * _NODE_BYTES + _LEAF_BYTES)
+    return min(_most_leaves(plan), n_entries) * leaf_bytes(plan)
 
 
 def _sampled_targets(plan: Plan) -> np.ndarray:
@@ -121,6 +159,6 @@ def check_model(plan: Plan, n_trees: int, sketch: Sketch, encoding: Encoding, de
     sample = device.xp.concatenate(sketch.samples, axis=1).T
     codes = to_host(device.encode(sample, borders_of(encoding, sample.dtype), encoding.starts))
     twins = _chance_of_twins(codes) + _chance_of_twins(_sampled_targets(plan))
-    n_entries = _expected_entries(plan)
+    n_entries = expected_entries(plan)
     if (needed := n_trees * n_entries / (1 + n_entries * twins) * leaf_bytes(plan)) * _MARGIN > room:
         raise refusal(plan, n_trees, f"{n_trees:,} trees", needed, room)
