@@ -16,13 +16,14 @@ from ..kernels.rules.layout import Array
 from .launch import THREADS, blocks_for, launch
 
 _THREAD_CELLS = 16  # of a chunk, for each thread
+_MOST_ADDERS = 1 << 18  # threads that fill any GPU; more would only queue to add their sums
 
 
 def checksum(X: Array, first_row: int) -> int:
     cells, sums = cupy.ascontiguousarray(X).reshape(-1), cupy.zeros(32, np.uint64)
     if cells.dtype.kind != "f":
         cells = cells.astype(np.float32)  # class indices, which it holds exactly
-    n_threads = math.ceil(len(cells) / _THREAD_CELLS)
+    n_threads = min(math.ceil(len(cells) / _THREAD_CELLS), _MOST_ADDERS)
     launch(sketch.sum_hashes, blocks_for(n_threads), THREADS, cells, first_row * X.shape[1], sums)
     return int(sums.get().sum())
 
@@ -96,7 +97,6 @@ def write_borders(levels: Array, borders: Array) -> None:
 
 
 def encode(X: Array, borders: Array, starts: Array) -> Array:
-    codes, n_teams = cupy.empty(X.shape, np.uint16), math.ceil(len(X) / _THREAD_CELLS)
-    blocks = blocks_for(n_teams * X.shape[1])
-    launch(encoding.encode, blocks, THREADS, cupy.ascontiguousarray(X), borders, starts, n_teams, codes)
+    codes, blocks = cupy.empty(X.shape, np.uint16), blocks_for(math.ceil(len(X) / encoding.THREAD_ROWS) * X.shape[1])
+    launch(encoding.encode, blocks, THREADS, cupy.ascontiguousarray(X), borders, starts, codes)
     return codes

@@ -1,11 +1,14 @@
 """Turn values into codes."""
 
+import numpy as np
 from numba import cuda
 
 from ..rules.layout import MISSING, Array, Number
-from ..rules.primitives import u32
+from ..rules.primitives import u32, where
 from ..rules.table import write_border
 from .compiler import cuda_kernel
+
+THREAD_ROWS = 8
 
 
 @cuda_kernel
@@ -17,22 +20,26 @@ def write_borders(levels: Array, borders: Array) -> None:
 
 
 @cuda_kernel
-def encode(X: Array, borders: Array, starts: Array, n_teams: Number, codes: Array) -> None:
+def encode(X: Array, borders: Array, starts: Array, codes: Array) -> None:
     """Write how many of a feature's borders lie below each value.
 
-    Grid: teams stride over the rows, with a thread for each feature, so that neighbours touch adjacent cells.
+    Grid: a thread for each feature of each THREAD_ROWS rows, so that neighbours touch adjacent cells. A thread's
+    searches step together, so they share their bookkeeping and wait for memory at the same time.
     """
-    row, feature = divmod(u32(cuda.grid(1)), u32(X.shape[1]))
-    if row >= n_teams:
+    team, feature = divmod(u32(cuda.grid(1)), u32(X.shape[1]))
+    first, last = u32(team * THREAD_ROWS), u32(len(X) - 1)
+    if first > last:
         return
+    values, found = cuda.local.array(THREAD_ROWS, X.dtype), cuda.local.array(THREAD_ROWS, np.uint32)
+    for k in range(THREAD_ROWS):
+        values[k], found[k] = X[min(u32(first + k), last), feature], 0
     start = starts[feature]
-    own, n_levels = borders[start:], u32(starts[feature + 1] - start)
-    while row < len(X):
-        value, code, size = X[row, feature], u32(0), n_levels
-        while size > 1:
-            half = u32(size >> 1)
-            middle, size = u32(code + half), u32(size - half)
-            if own[u32(middle - 1)] < value:
-                code = middle
-        codes[row, feature] = code if value == value else u32(MISSING)
-        row = u32(row + n_teams)
+    own, size = borders[start:], u32(starts[feature + 1] - start)
+    while size > 1:
+        half = u32(size >> 1)
+        middle, size = u32(half - 1), u32(size - half)
+        for k in range(THREAD_ROWS):
+            found[k] = where(own[u32(found[k] + middle)] < values[k], u32(found[k] + half), found[k])
+    for k in range(THREAD_ROWS):
+        if first + k <= last:
+            codes[u32(first + k), feature] = where(values[k] == values[k], found[k], MISSING)

@@ -45,7 +45,7 @@ def sift(
     """Count the numbers that could join the extremes, and write as many to `kept` as fit, in any order.
 
     Only one random row in `stride` is read. Most repeats are dropped: `seen`, zeroed int64, is a hash set for each
-    feature, whose size is a power of two. Grid: as for `encode`.
+    feature, whose size is a power of two. Grid: teams stride over the rows, with a thread for each feature.
     """
     turn, feature = divmod(u32(cuda.grid(1)), u32(X.shape[1]))
     if turn >= n_teams:
