@@ -67,7 +67,8 @@ def make_model(library: str, case: Case, problem: Problem, setting: Setting, see
         share = 1.0 if problem.is_regression or "max_features" in params else int(n_features**0.5) / n_features
         params.pop("max_features", None)
         params = {"max_depth": _XGBOOST_DEPTH, "min_child_weight": 0, "subsample": 0.632, **params}
-        return getattr(module, f"XGBRF{task}")(**params, colsample_bynode=share, device="cuda")
+        params |= {"n_estimators": 1, "num_parallel_tree": setting.n_trees, "learning_rate": 1.0, "reg_lambda": 1e-5}
+        return getattr(module, f"XGB{task}")(**params, colsample_bynode=share, device="cuda")
     own = {"gpuforest": {"device": setting.device, "n_jobs": setting.n_threads}, "cuML": {}}
     params |= own.get(library, {"n_jobs": setting.n_threads})
     return getattr(module, ("ExtraTrees" if case.extra_trees else "RandomForest") + task)(**params)

@@ -80,9 +80,9 @@ def crowded(n_rows: int = 50_000) -> Problem:
     return Problem(X, np.where(common, X[:, 0] % 2, 0.5) + 0.2 * X[:, 1] + rng.normal(0, 0.1, n_rows))
 
 
-def like_covertype() -> Problem:
-    """581,012 rows of 7 classes: ten whole-number columns, and 44 that spell out two categories."""
-    X, y, *_ = generate(464_810, 10, 7)
+def like_covertype(n_rows: int = 464_810) -> Problem:
+    """`n_rows` and a quarter more, of 7 classes: ten whole-number columns, and 44 that spell out two categories."""
+    X, y, *_ = generate(n_rows, 10, 7)
     rng = np.random.default_rng(0)
     area, soil = (y + rng.integers(0, 2, len(y))) % 4, (5 * y + rng.geometric(0.15, len(y))) % 40
     return Problem(np.c_[(50 * X).round(), np.eye(4)[area], np.eye(40)[soil]].astype(np.float32), y)
