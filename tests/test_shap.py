@@ -102,8 +102,19 @@ def test_bits_do_not_depend_on_threads_or_other_rows():
     assert_same_bits(model.set_params(n_jobs=3).shap_values(X[7:]), whole[7:])
     assert_same_bits(model.shap_values(X[3:4]), whole[3:4])
     assert_allclose(whole.sum(axis=1) + model.expected_value_, model.predict(X), atol=1e-12)
-    with pytest.raises(ValueError, match="infinity"):
-        model.shap_values(np.full((1, 5), np.inf))
+
+
+def test_infinity_is_the_largest_or_smallest_value(device, rng):
+    """Some splits of the second column send only missing values right."""
+    X = rng.normal(size=(60, 2))
+    X[:5, 0], X[5:10, 0], X[10:30, 1] = np.inf, -np.inf, np.nan
+    y = X[:, 0].clip(-9, 9) + 20 * np.isnan(X[:, 1])
+    model = gpuforest.RandomForestRegressor(2, max_depth=4, random_state=0, device="cpu").fit(X, y)
+    rows = np.array(list(itertools.product([np.inf, -np.inf, np.nan], repeat=2)))
+    expected = [np.mean([by_definition(tree, row) for tree in model.forest_], axis=0) for row in rows]
+    found = model.set_params(device=device).shap_values(rows)
+    assert_allclose(found, np.squeeze(expected), atol=1e-11)
+    assert_same_bits(found, model.shap_values(rows.clip(-1e308, 1e308)))
 
 
 @pytest.mark.parametrize("task", ["outputs", "binary", "classes"])
@@ -115,3 +126,19 @@ def test_the_gpu_gives_the_same_bits(task, cuda, monkeypatch):
     assert_same_bits(found.get(), expected)
     monkeypatch.setattr(explaining, "_GPU_THREADS", 4)
     assert_same_bits(model.shap_values(X[:5]), expected)
+
+
+@pytest.mark.parametrize("limit", ["_LAUNCH_WORK", "_THREAD_WORK"])
+def test_no_launch_grows_with_the_trees(emulator, monkeypatch, limit):
+    """So a display's watchdog ends none, and Ctrl-C is seen between them."""
+    monkeypatch.setattr(explaining, limit, 100)
+
+    def loads(n_rows):
+        model, X, _ = fitted("regression", n_rows, n_estimators=2)
+        expected = model.shap_values(X[:3])
+        emulator.launches.clear()
+        assert_same_bits(model.set_params(device="cuda").shap_values(X[:3]), expected)
+        return [launch.global_loads for launch in emulator.launches if "credit" in launch.kernel]
+
+    small, large = loads(40), loads(200)
+    assert sum(large) > 3 * sum(small) and max(large) < 1.3 * max(small)

@@ -14,7 +14,7 @@ from ..kernels.cpu import shap as cpu
 from ..kernels.cpu.memory import aligned
 from ..kernels.rules.layout import Array
 from ..kernels.rules.primitives import LANES
-from ..kernels.rules.shap import FIRST_POINT, POINT_SLOTS, Edges, Game
+from ..kernels.rules.shap import FIRST_POINT, POINT_SLOTS, Edges, Game, Walks
 from ..tables import Table
 from ..voting import stack
 from .gpu import launch
@@ -22,6 +22,10 @@ from .gpu import launch
 _GROUP_NODES = 1 << 13  # enough work to hide a group's Python
 _CPU_ROWS = 16 * LANES
 _GPU_THREADS = 1 << 18
+# A display's watchdog ends a kernel after about 2 s, and Ctrl-C cannot end one, so a launch's work is bounded. The
+# unit is one point of one step: some 50 bytes of memory traffic, and half a microsecond for a thread that is alone.
+_LAUNCH_WORK, _THREAD_WORK = 1 << 29, 1 << 17
+_STEP_WORK = 4  # apart from its points
 
 
 @dataclasses.dataclass(eq=False)
@@ -70,6 +74,12 @@ class Explainer:
         n_rows = int(np.clip(n_threads // n_columns, 1, n_rows))
         return n_rows, max(n_threads // (n_rows * n_columns), 1)
 
+    def _walks(self, n_threads: int, device: Device) -> Walks:
+        xp, step_work = device.xp, _STEP_WORK + self.n_points
+        n_steps = max(min(_LAUNCH_WORK // n_threads, _THREAD_WORK) // step_work, 1)
+        arrays = xp.empty((self._n_slots, n_threads)), xp.zeros((4, n_threads), np.int64), xp.zeros(1, np.int32)
+        return Walks(*arrays, n_steps, 1 + len(self.forest.category_starts) // step_work)
+
     def _credit(self, game: Game, X: Array, columns: Array, bounds: np.ndarray, device: Device) -> Array:
         """Each group's sums, (n_groups, n_rows, n_features, n_columns)."""
         credits = device.xp.empty((len(bounds) - 1, *X.shape, len(columns)))
@@ -77,8 +87,10 @@ class Explainer:
             kernel = cpu.credit_alone if len(X) == 1 else cpu.credit
             kernel(game, X, columns, bounds, aligned((self._n_slots, LANES), np.float64), credits)
         else:
-            scratch = device.xp.empty((self._n_slots, credits.size // X.shape[1]))
-            launch(device, "credit", scratch.shape[1], game, X, columns, device.put(bounds), scratch, credits)
+            n_threads = credits.size // X.shape[1]
+            walks, bounds = self._walks(n_threads, device), device.put(bounds)
+            while walks.n_finished.get()[0] < n_threads:
+                launch(device, "credit", n_threads, game, X, columns, bounds, walks, credits)
         return credits
 
     def _chunks(self, table: Table, columns: Sequence[int], device: Device) -> Iterator[Array]:

@@ -9,7 +9,7 @@ from numba.extending import intrinsic
 from ..compiler import cpu_kernel, cpu_step, host_kernel
 from ..rules.layout import LEAF, Array, Nodes, Number, Voters
 from ..rules.primitives import LANES, Vector
-from ..rules.shap import Edges, Game, Walker, credit_row, credit_tree, start_walker
+from ..rules.shap import Edges, Game, Walker, load_row, root_of, start_walker, walk
 from ..rules.vote import split_value
 from .simd import at, spread
 
@@ -73,6 +73,12 @@ def _load_rows(forest: Voters, tree: Number, X: Array, first: Number, values: Ar
                 values[feature, lane] = split_value(forest, tree, feature, X[min(first + lane, len(X) - 1), feature])
 
 
+@cpu_step
+def _credit_tree(game: Game, walker: Walker, tree: Number, column: Number) -> None:
+    """A whole walk, which passes each edge twice."""
+    walk(game, walker, tree, column, root_of(game, tree), 2 * len(game.edges.share))
+
+
 @cpu_kernel
 def credit(game: Game, X: Array, columns: Array, bounds: Array, scratch: Array, credits: Array) -> None:
     """Fill credits, (n_groups, n_rows, n_features, n_columns), with sums over the trees between `bounds`.
@@ -87,7 +93,7 @@ def credit(game: Game, X: Array, columns: Array, bounds: Array, scratch: Array, 
                 start_walker(game, walker)
                 for tree in range(bounds[group], bounds[group + 1]):
                     _load_rows(game.forest, tree, X, first, scratch, k > 0 or tree > bounds[group])
-                    credit_tree(game, walker, tree, columns[k])
+                    _credit_tree(game, walker, tree, columns[k])
                 for lane in range(min(LANES, len(X) - first)):
                     for feature in range(n_features):
                         credits[group, first + lane, feature, k] = scratch[n_features + feature, lane]
@@ -99,4 +105,9 @@ def credit_alone(game: Game, X: Array, columns: Array, bounds: Array, scratch: A
     walker = Walker(at(scratch, 0), at(scratch, X.shape[1]), at(scratch, 2 * X.shape[1]), 1.0)
     for group in range(len(bounds) - 1):
         for k in range(len(columns)):
-            credit_row(game, walker, X[0], bounds[group], bounds[group + 1], columns[k], credits[group, 0, :, k])
+            start_walker(game, walker)
+            for tree in range(bounds[group], bounds[group + 1]):
+                load_row(game, walker, tree, X[0])
+                _credit_tree(game, walker, tree, columns[k])
+            for feature in range(X.shape[1]):
+                credits[group, 0, feature, k] = walker.credits[feature]

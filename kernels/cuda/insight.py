@@ -6,24 +6,43 @@ from ..rules.layout import LEAF, Array, Number, Voters
 from ..rules.oob import Tally, Trial, Truth, donor_row, first_detour, leaf_loss, tally_vote
 from ..rules.quantiles import Members, bisect_rank
 from ..rules.random import last_not_above
-from ..rules.shap import Game, Walker, credit_row
+from ..rules.shap import Game, Place, Walker, Walks, load_row, root_of, start_walker, walk
 from ..rules.vote import find_leaf, next_node
 from .compiler import cuda_kernel, cuda_step
 
 
 @cuda_kernel
-def credit(game: Game, X: Array, columns: Array, bounds: Array, scratch: Array, credits: Array) -> None:
-    """Grid: a thread, with a column of `scratch`, for each (group, column, row).
+def credit(game: Game, X: Array, columns: Array, bounds: Array, walks: Walks, credits: Array) -> None:
+    """Take each walk some steps further. A thread writes its credits when it has passed its group's last tree.
 
-    Neighbours differ in the row alone, so they visit the same nodes in step and touch adjacent scratch.
+    Grid: a thread for each (group, column, row). Neighbours differ in the row alone, so they visit the same nodes in
+    step and touch adjacent scratch.
     """
-    thread, n_features = cuda.grid(1), X.shape[1]
+    thread, n_features, scratch, places = cuda.grid(1), X.shape[1], walks.scratch, walks.places
     if thread >= scratch.shape[1]:
         return
     job, row = divmod(thread, len(X))
     group, k = divmod(job, len(columns))
     walker = Walker(scratch[:, thread], scratch[n_features:, thread], scratch[2 * n_features :, thread], 1.0)
-    credit_row(game, walker, X[row], bounds[group], bounds[group + 1], columns[k], credits[group, row, :, k])
+    n_begun, place = places[0, thread], Place(places[1, thread], places[2, thread], places[3, thread])
+    first, n_trees, n_steps = bounds[group], bounds[group + 1] - bounds[group], walks.n_steps
+    while n_steps > 0 and n_begun <= n_trees:
+        if n_begun == 0:
+            start_walker(game, walker)
+        else:
+            place, n_steps = walk(game, walker, first + n_begun - 1, columns[k], place, n_steps)
+        if n_steps == 0:
+            break
+        if n_begun < n_trees:
+            load_row(game, walker, first + n_begun, X[row])
+            place = root_of(game, first + n_begun)
+        else:
+            for feature in range(n_features):
+                credits[group, row, feature, k] = walker.credits[feature]
+            cuda.atomic.add(walks.n_finished, 0, 1)
+        n_begun, n_steps = n_begun + 1, n_steps - walks.row_steps
+    places[0, thread] = n_begun
+    places[1, thread], places[2, thread], places[3, thread] = place
 
 
 @cuda_step

@@ -51,6 +51,24 @@ class Walker(NamedTuple):
     one: Any  # 1.0, as a scalar or a vector
 
 
+class Place(NamedTuple):
+    """How far a walk through a tree has come."""
+
+    node: Any
+    visited: Any  # the child that the walk came back from, or the node itself on the way down
+    level: Any
+
+
+class Walks(NamedTuple):
+    """What the GPU's threads keep from one launch to the next, in a column each, and how far a launch takes them."""
+
+    scratch: Array  # float64 (n_slots, n_threads): a `Walker`
+    places: Array  # int64 (4, n_threads), zeroed: the number of trees begun, and a `Place`
+    n_finished: Array  # int32 (1,), zeroed: threads that have written their credits
+    n_steps: int
+    row_steps: int  # what loading a row for a tree counts as
+
+
 @rule
 def _slot(game: Game, level: Number) -> Number:
     return level * (FIRST_POINT + POINT_SLOTS * len(game.points))
@@ -121,11 +139,29 @@ def start_walker(game: Game, walker: Walker) -> None:
 
 
 @rule
-def credit_tree(game: Game, walker: Walker, tree: Number, column: Number) -> None:
-    """Add a tree's SHAP values for one column to the walker's credits."""
-    node, level = game.forest.node_starts[tree], 0
-    child = _next_child(game, node, node, column)
-    while level > 0 or child >= 0:
+def load_row(game: Game, walker: Walker, tree: Number, row: Array) -> None:
+    """Write a row's values as one tree sees them. The walker's numbers are scalars."""
+    for feature in range(len(row)):
+        walker.values[feature] = split_value(game.forest, tree, feature, row[feature])
+
+
+@rule
+def root_of(game: Game, tree: Number) -> Place:
+    root = i64(game.forest.node_starts[tree])
+    return Place(root, root, i64(0))
+
+
+@rule
+def walk(
+    game: Game, walker: Walker, tree: Number, column: Number, place: Place, n_steps: Number
+) -> tuple[Place, Number]:
+    """Go on through a tree for up to `n_steps` edges, adding its SHAP values for one column to the walker's credits.
+
+    Returns the new place and the steps that are left. If any are, the tree is finished.
+    """
+    node, visited, level = place
+    child = _next_child(game, node, visited, column)
+    while (level > 0 or child >= 0) and n_steps > 0:
         if child >= 0:
             level += 1
             _enter(game, walker, node, child, level, _own_value(game.forest, tree, child, column))
@@ -134,16 +170,5 @@ def credit_tree(game: Game, walker: Walker, tree: Number, column: Number) -> Non
             visited, node = node, node - game.edges.to_parent[node]
             _leave(game, walker, node, visited, level)
             level -= 1
-        child = _next_child(game, node, visited, column)
-
-
-@rule
-def credit_row(game: Game, walker: Walker, row: Array, first: Number, end: Number, column: Number, out: Array) -> None:
-    """Write one row's sums over some trees, (n_features,). The walker's numbers are scalars."""
-    start_walker(game, walker)
-    for tree in range(first, end):
-        for feature in range(len(row)):
-            walker.values[feature] = split_value(game.forest, tree, feature, row[feature])
-        credit_tree(game, walker, tree, column)
-    for feature in range(len(row)):
-        out[feature] = walker.credits[feature]
+        child, n_steps = _next_child(game, node, visited, column), n_steps - 1
+    return Place(node, visited, level), n_steps
