@@ -4,12 +4,11 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from gpuforest import RandomForestClassifier, RandomForestRegressor
+from gpuforest import ExtraTreesRegressor, RandomForestClassifier, RandomForestRegressor
 from gpuforest.devices import choose_device, to_host
 from gpuforest.kernels.rules.random import derive
 from gpuforest.tables import training_table
 from gpuforest.training import encoding, sketch
-from gpuforest.training.fingerprint import checksum
 
 
 def encode(X, device):
@@ -142,20 +141,47 @@ def test_a_gpu_sketches_a_partition(cuda, rng, small_samples):
     assert found.checksum % 2**64 == expected[3]
 
 
-@pytest.mark.parametrize("n_rows", [40, 20_000])
-def test_a_checksum_sees_every_value_and_place_but_no_type(device, rng, n_rows):
-    def of(X):
-        return checksum(choose_device(device).put(X).T, 0)
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("n_rows", [200, 3000])
+def test_infinity_has_the_first_or_last_code(device, rng, small_samples, dtype, n_rows):
+    limits = np.finfo(dtype)
+    values = np.array([-np.inf, limits.min / 2, -1, 0, limits.max / 2, np.inf], dtype)
+    X = np.c_[rng.choice(values, n_rows), rng.choice(values[[0, -1]], n_rows), np.full(n_rows, np.inf, dtype)]
+    for x, codes in zip(X.T, encode(X, device).T, strict=True):
+        assert_array_equal(codes, np.unique(x, return_inverse=True)[1])
 
-    X = rng.choice(np.float32([-1, 1]), (n_rows, 4))
-    X[:2] = [[0, np.nan, 1e-44, 2], [np.inf, 1, 3, 4]]
-    same, nudged = X.astype(np.float64), X.astype(np.float64)
-    same[0, :2], nudged[1, 2] = [-0.0, -np.nan], np.nextafter(3, 4)
-    assert of(X) == of(same) == checksum(X.T, 0)
-    two_flips, no_small, no_nan = X.copy(), X.copy(), X.copy()
-    two_flips[5, :2], no_small[0, 2], no_nan[0, 1] = -X[5, :2], 0, np.inf
-    others = [X, -X, nudged, two_flips, no_small, no_nan, X[::-1].copy(), X[:, ::-1].copy()]
-    assert len(set(map(of, others))) == len(others)
+
+@pytest.mark.parametrize("kind", [RandomForestRegressor, ExtraTreesRegressor])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("n_rows", [300, 3000])
+def test_a_forest_tells_infinity_from_numbers_and_gaps(rng, small_samples, kind, dtype, n_rows):
+    x, y = rng.normal(size=n_rows).astype(dtype), np.zeros(n_rows)
+    x[:90], y[:90] = np.repeat([-np.inf, np.inf, np.nan], 30), np.repeat([1, 2, 3], 30)
+    model = kind(30, bootstrap=True, oob_score=True, random_state=0).fit(column(x), y)
+    assert_array_equal(model.predict(column(x)), y)
+    assert_array_equal(model.oob_prediction_, y)
+    assert [model.predict([[value]])[0] for value in x[:90:30]] == [1, 2, 3]
+
+
+def test_a_new_infinity_goes_with_the_outermost_numbers(rng):
+    """The split that sets the gaps apart has a threshold of infinity."""
+    x = np.r_[rng.normal(size=100), [np.nan] * 50]
+    model = RandomForestRegressor(3, bootstrap=False).fit(column(x), np.nan_to_num(np.sign(x), nan=50))
+    assert np.isposinf(model.forest_.threshold[0])
+    for n_copies in (1, 2000):
+        assert_array_equal(model.predict(column([-np.inf, np.inf, np.nan] * n_copies)), [-1, 1, 50] * n_copies)
+
+
+def test_a_wide_table_on_the_gpu(cuda, rng):
+    X, gpu = rng.normal(size=(3, 70_000)).astype(np.float32), choose_device("cuda")
+    assert_array_equal(learn(X, gpu)[-1], X.argsort(axis=0).argsort(axis=0))
+
+
+def test_the_gpu_sorts_few_of_the_cells_in_few_launches(emulator, rng, small_samples):
+    X = np.sort(rng.normal(size=(40_000, 2)).astype(np.float32), axis=0)
+    encode(X, "cuda")
+    n_sorted = sum(launch.global_loads for launch in emulator.launches if "write_distinct" in launch.kernel) / 4
+    assert 0 < n_sorted < X.size / 4 and len(emulator.launches) <= 16
 
 
 def test_a_table_that_fits_is_uploaded_once(emulator, rng):
