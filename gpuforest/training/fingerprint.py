@@ -62,9 +62,9 @@ def fingerprint(table: Table, targets: Targets, device: Device) -> int:
     return with_targets(_sum_table(table, device, checksum), targets)
 
 
-def renewed(saved: int | None, table: Table, targets: Targets, device: Device) -> int | None:
+def renewed(saved: int | None, table: Table, targets: Targets, device: Device) -> int:
     """A model's fingerprint, ready to compare. One of format 1 is replaced with today's, if these are its rows."""
     if saved is None or not 0 <= saved < _EXACT:
-        return saved
+        return saved or -1  # which no data has
     rounded = _sum_table(table, device, _rounded_checksum) + _sum_targets(targets.columns, _rounded_checksum)
     return fingerprint(table, targets, device) if saved == rounded % _EXACT else saved
