@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from .devices import Device, array_module, to_host
+from .devices.base import highest_columns
 from .kernels.cpu import trees
 from .kernels.rules.layout import LEAF, Array, Nodes, Voters
 
@@ -68,6 +69,13 @@ class Forest:
             return self.host
         is_there = not isinstance(self.link, np.ndarray) and device.place == f"cuda {self.link.device.id}"
         return self if is_there else self.host._copies(device.place, device.put)
+
+    def packed(self, device: Device, dtype: np.dtype) -> Any:
+        """The trees as the device sends rows of this type down them. Made once, when first needed."""
+        there, name = self.on(device), f"packed for {dtype.char}"
+        if name not in vars(there):
+            vars(there)[name] = device.pack(there.voters, dtype)
+        return vars(there)[name]
 
     @property
     def on_gpu(self) -> bool:
@@ -152,10 +160,7 @@ class Forest:
 
 def likeliest(values: Array, n_classes: Sequence[int]) -> Array:
     """Each output's class with the highest value, (n_rows, n_outputs). The first wins a tie."""
-    xp, starts = array_module(values), np.cumsum([0, *n_classes]).tolist()
-    if len(values) == 0:
-        return xp.empty((0, len(n_classes)), np.int64)
-    return xp.stack([values[:, start:end].argmax(axis=1) for start, end in itertools.pairwise(starts)], axis=1)
+    return highest_columns(values, [0, *itertools.accumulate(n_classes)])
 
 
 class Joiner:

@@ -2,25 +2,30 @@
 
 from __future__ import annotations
 
+import collections
 import math
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from .devices import Device, array_module, like, to_host
+from .devices.base import copy_to
 from .forest import Forest
 from .kernels.rules.layout import Array, Sampling
 from .kernels.rules.random import BLOCK_ROWS
 from .tables import ArrayTable, Table
 from .training.batch import put_sampling
-from .training.encoding import Coded, decoder, refuse_infinity
+from .training.encoding import Coded, decoder
 from .training.placement import or_on_host, put_encoding, shrink_chunks
 from .training.plan import tree_keys
 
-_INLINE_VISITS = {"cpu": 50_000, "cuda": 20_000}  # so few pairs of row and tree are not worth threads, or chunks
+_INLINE_VISITS = 50_000  # so few pairs of row and tree are not worth threads, or chunks
 _RESULT_CELLS = 1 << 25
 _FEWEST_ROWS = 32
+_TRAVELLING_CHUNKS = 32  # in the room of one large chunk
+_ROOM_FOR_TREES = 3  # they may take one part in so many of a GPU's free memory; their packed nodes come on top
 
 
 class Draws(NamedTuple):
@@ -42,10 +47,27 @@ def stack(parts: Iterable[Array], n_rows: int) -> Array:
     return whole
 
 
+class _Answers:
+    """An array with a row for each of a table's, where the table is. Threads fill it in any order."""
+
+    def __init__(self, table: Table) -> None:
+        self.table, self.whole, self._lock = table, None, threading.Lock()
+
+    def write(self, start: int, part: Array) -> None:
+        if len(part) == self.table.n_rows:
+            self.whole = like(part, self.table.on_device)
+            return
+        with self._lock:
+            if self.whole is None:
+                xp = array_module(like(part[:0], self.table.on_device))
+                self.whole = xp.empty((self.table.n_rows, *part.shape[1:]), part.dtype)
+        copy_to(self.whole[start : start + len(part)], part)
+
+
 def map_chunks(
     function: Callable[[Array, Device], Array],
     table: Table,
-    n_trees: int,
+    forest: Forest,
     width: int,
     device: Device,
     n_jobs: int | None,
@@ -54,34 +76,47 @@ def map_chunks(
 
     A chunk for which a GPU has no room goes to `n_jobs` threads.
     """
+    answers, n_features = _Answers(table), len(table.schema.columns)
 
-    def run(chunk: Array) -> Array:
+    def run(item: tuple[int, Array]) -> None:
+        start, chunk = item
+
         def attempt(on: Device) -> Array:
-            if on is not device:
-                return map_chunks(function, ArrayTable(to_host(chunk), table.schema), n_trees, width, on, n_jobs)
-            rows = on.put(chunk)
-            refuse_infinity(rows, table.schema)
-            return like(function(rows, on), table.on_device)
+            if on is device:
+                return function(on.put(chunk), on)
+            return map_chunks(function, ArrayTable(to_host(chunk), table.schema), forest, width, on, n_jobs)
 
-        result = or_on_host(attempt, device, n_jobs)
-        return device.put(result) if table.on_device and device.name == "cuda" else result
+        answers.write(start, or_on_host(attempt, device, n_jobs))
 
-    n_features = len(table.schema.columns)
-    if table.n_rows * n_trees <= _INLINE_VISITS[device.name] and table.n_rows * n_features <= device.chunk_cells:
-        return run(next(table.chunks(table.n_rows)))
+    if table.n_rows * forest.n_trees <= _INLINE_VISITS and table.n_rows * n_features <= device.chunk_cells:
+        run((0, next(table.chunks(table.n_rows))))
+        return answers.whole
     shrink_chunks(device)
     result_cells = _RESULT_CELLS if device.name == "cpu" else 4 * device.chunk_cells
-    most = max(min(4 * device.chunk_cells // n_features, result_cells // width), _FEWEST_ROWS)
-    n_chunks = math.ceil(table.n_rows / most / device.n_workers) * device.n_workers
-    return stack(device.map(run, table.chunks(math.ceil(table.n_rows / n_chunks))), table.n_rows)
+    most = min(4 * device.chunk_cells // n_features, result_cells // width)
+    travels = device.name == "cuda" and not table.on_device and _fits_whole(forest, device)
+    if travels:  # small chunks, so that some are copied while others are at work
+        most //= _TRAVELLING_CHUNKS
+    n_chunks = math.ceil(table.n_rows / max(most, _FEWEST_ROWS) / device.n_workers) * device.n_workers
+    size = math.ceil(table.n_rows / n_chunks)
+    items = zip(range(0, table.n_rows, size), table.chunks(size), strict=True)
+    if travels:
+        device.overlap(run, items)
+    else:
+        collections.deque(device.map(run, items), 0)
+    return answers.whole
+
+
+def _fits_whole(forest: Forest, device: Device) -> bool:
+    return device.name == "cpu" or forest.on_gpu or forest.nbytes <= device.free_bytes() // _ROOM_FOR_TREES
 
 
 def _parts(forest: Forest, device: Device) -> Iterator[tuple[slice, Forest]]:
     """Runs of trees in order, each of which the device can take. A forest that fits is one part, and stays there."""
-    if device.name == "cpu" or forest.on_gpu or forest.nbytes <= (room := device.free_bytes() // 2):
+    if _fits_whole(forest, device):
         yield slice(None), forest
         return
-    first, n_nodes = 0, len(forest.link) * room // forest.nbytes
+    first, n_nodes = 0, len(forest.link) * (device.free_bytes() // _ROOM_FOR_TREES) // forest.nbytes
     while first < forest.n_trees:
         end = max(int(np.searchsorted(forest.node_starts, forest.node_starts[first] + n_nodes, "right")) - 1, first + 1)
         yield slice(first, end), forest.part(first, end)
@@ -91,7 +126,7 @@ def _parts(forest: Forest, device: Device) -> Iterator[tuple[slice, Forest]]:
 def _add_votes(forest: Forest, X: Array, drawn: Array, device: Device) -> Array:
     sums = device.xp.zeros((len(X), forest.values.shape[1]))
     for trees, part in _parts(forest, device):
-        device.vote(part.on(device).voters, X, drawn[trees], sums)
+        device.vote(part.packed(device, X.dtype), X, drawn[trees], sums)
     return sums
 
 
@@ -109,7 +144,7 @@ def mean_votes(forest: Forest, X: Array, device: Device) -> Array:
 
 
 def find_leaves(forest: Forest, X: Array, device: Device) -> Array:
-    return _side_by_side(lambda part: device.find_leaves(part.voters, X), forest, device)
+    return _side_by_side(lambda part: device.find_leaves(part.packed(device, X.dtype), X), forest, device)
 
 
 def tree_values(forest: Forest, X: Array, device: Device, answers: Callable[[Array], Array]) -> Array:
@@ -119,7 +154,7 @@ def tree_values(forest: Forest, X: Array, device: Device, answers: Callable[[Arr
     """
 
     def answer(part: Forest) -> Array:
-        links = part.link[part.node_starts[:-1] + device.find_leaves(part.voters, X)]
+        links = part.link[part.node_starts[:-1] + device.find_leaves(part.packed(device, X.dtype), X)]
         mixed = links >= 0
         found = answers(part.values[(part.value_starts[:-1] + links)[mixed]])
         result = device.xp.empty((*links.shape, found.shape[1]), found.dtype)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import collections
+import itertools
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -23,7 +25,31 @@ def array_module(array: Array) -> Any:
 
 
 def to_host(array: Array) -> np.ndarray:
-    return array if array_module(array) is np else array.get()
+    if array_module(array) is np:
+        return array
+    from .transfer import download
+
+    return download(array)
+
+
+def copy_to(out: Array, array: Array) -> None:
+    """`out[...] = array`, wherever each is. `out` is C-contiguous, and of the array's type."""
+    xp = array_module(out)
+    if xp is np and array_module(array) is not np:
+        from .transfer import download
+
+        download(array, out)
+    else:
+        out[...] = xp.asarray(array)
+
+
+def highest_columns(values: Array, starts: Sequence[int]) -> Array:
+    """Within each run of columns between `starts`, the first with a row's highest value: (n_rows, n_runs)."""
+    if array_module(values) is np:
+        return np.stack([values[:, start:end].argmax(axis=1) for start, end in itertools.pairwise(starts)], axis=1)
+    from .votes import find_highest
+
+    return find_highest(values, starts)
 
 
 def like(array: Array, on_device: bool) -> Array:
@@ -69,13 +95,17 @@ class Device(ABC):
         """Tells apart the memories of the host and of each GPU."""
         return "cpu" if self.xp is np else f"cuda {self.xp.cuda.Device().id}"
 
+    @abstractmethod
     def put(self, array: Array) -> Array:
         """The array on this device, copied only if it is elsewhere."""
-        return to_host(array) if self.xp is np else self.xp.asarray(array)
 
     @abstractmethod
     def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
         """Results in order. Items are taken only a little ahead of them."""
+
+    def overlap(self, function: Callable[[Item], None], items: Iterable[Item]) -> None:
+        """Call a function that brings its item from the host and its result back, on several items at once."""
+        collections.deque(self.map(function, items), 0)
 
     @abstractmethod
     def free_bytes(self) -> int: ...
@@ -113,10 +143,14 @@ class Device(ABC):
     @abstractmethod
     def describe_leaves(self, work: LeafWork) -> None: ...
 
+    def pack(self, forest: Voters, dtype: np.dtype) -> Any:
+        """The trees as `vote` and `find_leaves` take them for rows of this type. It is worth keeping."""
+        return forest
+
     @abstractmethod
-    def vote(self, forest: Voters, X: Array, drawn: Array, sums: Array) -> None:
+    def vote(self, forest: Any, X: Array, drawn: Array, sums: Array) -> None:
         """Add the trees' votes to sums. A tree skips the rows that it drew, unless `drawn` is empty."""
 
     @abstractmethod
-    def find_leaves(self, forest: Voters, X: Array) -> Array:
+    def find_leaves(self, forest: Any, X: Array) -> Array:
         """Each row's leaf as a node number within each tree, int32 (n_rows, n_trees)."""

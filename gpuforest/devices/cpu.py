@@ -19,12 +19,14 @@ from ..kernels.rules.layout import Array, Entries, Limits, Sampling, Voters, Wor
 from ..kernels.rules.nodes import END, JOB_FIELDS, START
 from ..kernels.rules.primitives import LANES
 from ..kernels.rules.random import BLOCK_ROWS
-from .base import Device, Item, Result
+from .base import Device, Item, Result, to_host
 from .order import row_major_copy
 
 _BATCH_ENTRIES = 1 << 17  # enough work in a batch to hide its Python
 _STEPS_PER_ROW = 64  # as many nodes are packed in the time that a lone row takes through a tree
 _CELLS_PER_STEP = 8  # as many become keys in the time of a lone step
+_VOTES_AT_ONCE = 1 << 24  # pairs of row and tree: a second's work at most
+_THREADS_PER_CORE = 4  # more would only cut the work into crumbs
 _NO_LEAVES = np.empty((0, 0), np.int32)
 _CGROUP = Path("/sys/fs/cgroup")
 _count_cores = functools.cache(joblib.cpu_count)
@@ -36,7 +38,7 @@ def count_threads(n_jobs: int | None) -> int:
         return min(_count_cores(), int(os.environ.get("NUMBA_NUM_THREADS", _count_cores())))
     if n_jobs == 0:
         raise ValueError("n_jobs=0 has no meaning. Pass a number of threads, or None for all cores.")
-    return n_jobs if n_jobs > 0 else max(_count_cores() + 1 + n_jobs, 1)
+    return min(n_jobs, _THREADS_PER_CORE * _count_cores()) if n_jobs > 0 else max(_count_cores() + 1 + n_jobs, 1)
 
 
 def host_free_bytes() -> int:
@@ -54,7 +56,7 @@ def host_free_bytes() -> int:
     return min(available, limit - used)
 
 
-def _result(future: Future[Result]) -> Result:
+def patient_result(future: Future[Result]) -> Result:
     """Waits in short spells: an endless wait can miss Ctrl-C."""
     while not future.done():
         wait([future], 0.1)
@@ -73,17 +75,21 @@ class CpuDevice(Device):
         """A call to `map` was abandoned, and what its threads still do is not wanted."""
         return bool(self._stop[0])
 
+    put = staticmethod(to_host)
+
     def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
         """Even one worker is a thread, so Ctrl-C reaches the caller. The pool ends with the call: forks are safe."""
+        if self.stopped:
+            self._stop = np.zeros(1, np.bool_)
         pool = ThreadPoolExecutor(self.n_workers, "gpuforest")
         running: collections.deque[Future[Result]] = collections.deque()
         try:
             for item in items:
                 running.append(pool.submit(function, item))
                 if len(running) > 2 * self.n_workers:
-                    yield _result(running.popleft())
+                    yield patient_result(running.popleft())
             while running:
-                yield _result(running.popleft())
+                yield patient_result(running.popleft())
         except BaseException:
             self._stop[0] = True
             raise
@@ -135,7 +141,12 @@ class CpuDevice(Device):
     describe_leaves = staticmethod(finish.describe_leaves)
 
     def vote(self, forest: Voters, X: Array, drawn: Array, sums: Array) -> None:
-        _send_down(forest, X, drawn, sums, _NO_LEAVES)
+        """Runs of trees take their turns, so that a stop ends the work soon."""
+        n_trees, size = len(forest.node_starts) - 1, max(_VOTES_AT_ONCE // len(X), 1)
+        for first in range(0, n_trees, size):
+            if not self.stopped:
+                trees = forest if size >= n_trees else _some_trees(forest, first, first + size)
+                _send_down(trees, X, drawn[first : first + size], sums, _NO_LEAVES)
 
     def find_leaves(self, forest: Voters, X: Array) -> Array:
         leaves = np.empty((len(X), len(forest.node_starts) - 1), np.int32)
@@ -148,10 +159,15 @@ def _plain(array: np.ndarray) -> np.ndarray:
     return array if array.flags.carray else row_major_copy(array)
 
 
+def _some_trees(forest: Voters, first: int, end: int) -> Voters:
+    starts = {name: getattr(forest, name)[first : end + 1] for name in ("node_starts", "value_starts")}
+    return forest._replace(**starts, ranks=forest.ranks[first:end])
+
+
 def _send_down(forest: Voters, X: Array, drawn: Array, sums: Array, leaves: Array) -> None:
     """Packing the trees pays only for enough rows, and turning the rows into keys only if trees read enough cells."""
     n_trees = len(forest.node_starts) - 1
-    tree_size = len(forest.nodes.link) // n_trees
+    tree_size = int(forest.node_starts[-1] - forest.node_starts[0]) // n_trees
     reads_few = _CELLS_PER_STEP * n_trees * tree_size.bit_length() < X.shape[1]
     if reads_few or len(X) < max(tree_size // _STEPS_PER_ROW, 16):
         vote.send_singly(forest, _plain(X), drawn, sums, leaves)

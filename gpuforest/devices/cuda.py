@@ -8,12 +8,12 @@ from collections.abc import Callable, Iterable, Iterator
 import cupy
 import numpy as np
 
-from ..kernels.cuda import sample, vote
-from ..kernels.rules.layout import Array, Entries, Limits, Sampling, Voters, Work
+from ..kernels.cuda import probe, sample
+from ..kernels.rules.layout import Array, Entries, Limits, Sampling, Work
 from ..kernels.rules.random import BLOCK_ROWS
-from . import leaves, quantize
+from . import leaves, quantize, transfer, votes
 from .base import Device, Item, Result
-from .launch import THREADS, blocks_for, launch
+from .launch import THREADS, launch
 from .levels import Batch, bytes_per_entry
 
 _MOST_ENTRIES = 1 << 29  # fills any GPU, and keeps positions within an int32
@@ -23,6 +23,8 @@ class CudaDevice(Device):
     name, xp, n_workers, chunk_cells = "cuda", cupy, 1, 1 << 25
     out_of_memory = (cupy.cuda.memory.OutOfMemoryError,)
     launch = staticmethod(launch)
+    put = staticmethod(transfer.upload)
+    overlap = staticmethod(transfer.overlap)
 
     def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
         return map(function, items)
@@ -68,19 +70,15 @@ class CudaDevice(Device):
     mark_pure_leaves = staticmethod(leaves.mark_pure_leaves)
     describe_leaves = staticmethod(leaves.describe_leaves)
 
-    def vote(self, forest: Voters, X: Array, drawn: Array, sums: Array) -> None:
-        launch(vote.vote, blocks_for(len(X)), THREADS, forest, cupy.ascontiguousarray(X), drawn, sums)
-
-    def find_leaves(self, forest: Voters, X: Array) -> Array:
-        leaves = cupy.empty((len(X), len(forest.node_starts) - 1), np.int32)
-        launch(vote.find_leaves, blocks_for(leaves.size), THREADS, forest, cupy.ascontiguousarray(X), leaves)
-        return leaves
+    pack = staticmethod(votes.PackedForest)
+    vote = staticmethod(votes.vote)
+    find_leaves = staticmethod(votes.find_leaves)
 
 
 def self_test() -> str:
-    """Compile and run one kernel with each library. Returns the GPU's name, or raises what went wrong."""
-    borders = cupy.arange(2, dtype=np.float64)
-    codes = CudaDevice().encode(borders.astype(np.float32)[:, None], borders, cupy.asarray([0, 2]))
-    if codes.get().ravel().tolist() != [0, 1]:
+    """Compile and run a tiny kernel. Returns the GPU's name, or raises what went wrong."""
+    mark = cupy.zeros(1, np.int32)
+    launch(probe.set_mark, 1, 1, mark)
+    if mark.get()[0] != 1:
         raise RuntimeError("a test kernel gave a wrong result")
     return cupy.cuda.runtime.getDeviceProperties(cupy.cuda.Device().id)["name"].decode()

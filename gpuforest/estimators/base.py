@@ -242,7 +242,7 @@ class BaseForest(ExportMixin, InsightMixin, MultiOutputMixin, Parameters):
 
     def _map_rows(self, X: Any, function: Callable[[Array, Device], Array], width: int) -> Array:
         table, device = self._prediction_input(X)
-        return voting.map_chunks(function, table, self.forest_.n_trees, width, device, self.n_jobs)
+        return voting.map_chunks(function, table, self.forest_, width, device, self.n_jobs)
 
     def _votes(self, X: Any, then: Callable[[Array], Array] = lambda votes: votes) -> Array:
         """The trees' mean values for each row, or what `then` makes of each chunk of them."""

@@ -104,7 +104,7 @@ class ForestClassifier(ClassifierMixin, BaseForest):
 
     def predict(self, X: Any) -> Array:
         """The class with the highest `predict_proba`; the first of `classes_` wins a tie."""
-        return _labels(self._votes(X, self._likeliest), self._classes)
+        return self._votes(X, lambda votes: _labels(self._likeliest(votes), self._classes))
 
     def predict_trees(self, X: Any) -> Array:
         """Each tree's own class: (n_rows, n_trees), or (n_rows, n_trees, n_outputs)."""

@@ -13,7 +13,8 @@ import numpy as np
 
 from ..compiler import cpu_step
 from ..rules.layout import LEAF, Number, Voters
-from ..rules.primitives import f64, has_dtype, i32, i64, reinterpret, where
+from ..rules.primitives import has_dtype, i32, i64, reinterpret, where
+from ..rules.vote import round_down
 from .simd import at, halves
 
 _LEAF_KEY = -(2**63)
@@ -35,8 +36,8 @@ def pack(forest: Voters, tree: Number, like: Number, spacing: Number, shift: Num
     first, nodes = forest.node_starts[tree], forest.nodes
     features, thresholds, links = at(nodes.feature, first), at(nodes.threshold, first), at(nodes.link, first)
     for i in range(forest.node_starts[tree + 1] - first):
-        near, offset = type(like)(thresholds[i]), features[i] * spacing + shift * at(nodes.missing_left, first)[i]
-        is_leaf, key = features[i] == LEAF, i64(key_of(near)) - (f64(near) > thresholds[i])
+        offset = features[i] * spacing + shift * at(nodes.missing_left, first)[i]
+        is_leaf, key = features[i] == LEAF, i64(key_of(round_down(thresholds[i], like)))
         words[2 * i] = where(is_leaf, _LEAF_KEY | (links[i] & 0xFFFFFFFF), key)
         words[2 * i + 1] = where(is_leaf, i << 33, ((i + links[i]) << 33) | offset)
 

@@ -2,7 +2,15 @@
 
 from ..compiler import rule
 from .layout import LEAF, Array, Number, Voters
-from .primitives import f64, i64
+from .primitives import f64, i64, reinterpret, where
+
+
+@rule
+def round_down(threshold: Number, like: Number) -> Number:
+    """The largest number of the type of `like` that is not above a threshold, so that `<=` gives the same answers."""
+    near = type(like)(threshold)
+    bits = reinterpret(near)
+    return where(f64(near) > threshold, reinterpret(type(bits)(bits + (1 if bits < 0 else -1))), near)
 
 
 @rule
