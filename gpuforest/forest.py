@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
-import itertools
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from .devices import Device, array_module, to_host
-from .devices.base import highest_columns
+from .devices import Device, array_module, like, on_gpu, to_host
+from .devices.base import label_highest
 from .kernels.cpu import trees
 from .kernels.rules.layout import LEAF, Array, Nodes, Voters
 
@@ -64,11 +64,27 @@ class Forest:
         """This forest in NumPy arrays. A copy is made once, when it is first needed."""
         return self if isinstance(self.link, np.ndarray) else self._copies("cpu", to_host)
 
+    @property
+    def gpu(self) -> int | None:
+        """The number of the GPU that holds the arrays."""
+        return None if isinstance(self.link, np.ndarray) else self.link.device.id
+
     def on(self, device: Device) -> Forest:
         if device.name == "cpu":
             return self.host
-        is_there = not isinstance(self.link, np.ndarray) and device.place == f"cuda {self.link.device.id}"
-        return self if is_there else self.host._copies(device.place, device.put)
+        return self if self.gpu == device.gpu else self.host._copies(device.place, device.put)
+
+    def is_on(self, device: Device) -> bool:
+        """Whether it, or a copy, is there already."""
+        host = vars(self).get("cpu", self)
+        return self.gpu == device.gpu or device.place in vars(self) or device.place in vars(host)
+
+    def kept(self, device: Device) -> Forest:
+        """The forest to keep after a fit on this device. It holds on to none of the fit's scratch memory."""
+        if self.gpu is not None:
+            with contextlib.suppress(*device.out_of_memory):
+                return Forest(*device.keep(list(self.arrays().values())))
+        return dataclasses.replace(self.host)
 
     def packed(self, device: Device, dtype: np.dtype) -> Any:
         """The trees as the device sends rows of this type down them. Made once, when first needed."""
@@ -76,11 +92,6 @@ class Forest:
         if name not in vars(there):
             vars(there)[name] = device.pack(there.voters, dtype)
         return vars(there)[name]
-
-    @property
-    def on_gpu(self) -> bool:
-        """Whether it, or a copy, is there already."""
-        return any(place.startswith("cuda") for place in vars(self)) or not isinstance(self.link, np.ndarray)
 
     def _copies(self, place: str, move: Callable[[Array], Array]) -> Forest:
         if place not in vars(self):
@@ -90,10 +101,13 @@ class Forest:
     def hardened(self, n_classes: Sequence[int]) -> Forest:
         """The forest in which each leaf gives its whole vote to its likeliest class."""
         if "hard" not in vars(self):
-            xp = array_module(self.values)
-            values, starts = xp.zeros(self.values.shape), xp.asarray(np.cumsum([0, *n_classes[:-1]]))
-            values[xp.arange(len(values))[:, None], starts + likeliest(self.values, n_classes)] = 1.0
-            vars(self)["hard"] = dataclasses.replace(self, values=values)
+            values, starts = np.zeros(self.values.shape), np.cumsum([0, *n_classes[:-1]])
+            values[np.arange(len(values))[:, None], starts + likeliest(to_host(self.values), n_classes)] = 1.0
+            try:
+                with on_gpu(self.gpu):
+                    vars(self)["hard"] = dataclasses.replace(self, values=like(values, self.gpu is not None))
+            except MemoryError:
+                vars(self)["hard"] = dataclasses.replace(self.host, values=values)
         return vars(self)["hard"]
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -160,7 +174,7 @@ class Forest:
 
 def likeliest(values: Array, n_classes: Sequence[int]) -> Array:
     """Each output's class with the highest value, (n_rows, n_outputs). The first wins a tie."""
-    return highest_columns(values, [0, *itertools.accumulate(n_classes)])
+    return label_highest(values, [np.arange(count) for count in n_classes])
 
 
 class Joiner:

@@ -48,19 +48,19 @@ def stack(parts: Iterable[Array], n_rows: int) -> Array:
 
 
 class _Answers:
-    """An array with a row for each of a table's, where the table is. Threads fill it in any order."""
+    """An array that threads fill in any order. It is on the current GPU if `on_device`, and CuPy can hold it."""
 
-    def __init__(self, table: Table) -> None:
-        self.table, self.whole, self._lock = table, None, threading.Lock()
+    def __init__(self, n_rows: int, on_device: bool) -> None:
+        self.n_rows, self.on_device, self.whole, self._lock = n_rows, on_device, None, threading.Lock()
 
     def write(self, start: int, part: Array) -> None:
-        if len(part) == self.table.n_rows:
-            self.whole = like(part, self.table.on_device)
+        if len(part) == self.n_rows:
+            self.whole = part
             return
         with self._lock:
             if self.whole is None:
-                xp = array_module(like(part[:0], self.table.on_device))
-                self.whole = xp.empty((self.table.n_rows, *part.shape[1:]), part.dtype)
+                xp = array_module(like(part[:0], True)) if self.on_device else np
+                self.whole = xp.empty((self.n_rows, *part.shape[1:]), part.dtype)
         copy_to(self.whole[start : start + len(part)], part)
 
 
@@ -76,7 +76,7 @@ def map_chunks(
 
     A chunk for which a GPU has no room goes to `n_jobs` threads.
     """
-    answers, n_features = _Answers(table), len(table.schema.columns)
+    answers, n_features = _Answers(table.n_rows, table.on_device and device.name == "cuda"), len(table.schema.columns)
 
     def run(item: tuple[int, Array]) -> None:
         start, chunk = item
@@ -90,7 +90,7 @@ def map_chunks(
 
     if table.n_rows * forest.n_trees <= _INLINE_VISITS and table.n_rows * n_features <= device.chunk_cells:
         run((0, next(table.chunks(table.n_rows))))
-        return answers.whole
+        return like(answers.whole, table.on_device)
     shrink_chunks(device)
     result_cells = _RESULT_CELLS if device.name == "cpu" else 4 * device.chunk_cells
     most = min(4 * device.chunk_cells // n_features, result_cells // width)
@@ -100,15 +100,15 @@ def map_chunks(
     n_chunks = math.ceil(table.n_rows / max(most, _FEWEST_ROWS) / device.n_workers) * device.n_workers
     size = math.ceil(table.n_rows / n_chunks)
     items = zip(range(0, table.n_rows, size), table.chunks(size), strict=True)
-    if travels:
+    if travels and n_chunks > 1:
         device.overlap(run, items)
     else:
         collections.deque(device.map(run, items), 0)
-    return answers.whole
+    return like(answers.whole, table.on_device)
 
 
 def _fits_whole(forest: Forest, device: Device) -> bool:
-    return device.name == "cpu" or forest.on_gpu or forest.nbytes <= device.free_bytes() // _ROOM_FOR_TREES
+    return device.name == "cpu" or forest.is_on(device) or forest.nbytes <= device.free_bytes() // _ROOM_FOR_TREES
 
 
 def _parts(forest: Forest, device: Device) -> Iterator[tuple[slice, Forest]]:

@@ -34,7 +34,7 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(autouse=True)
 def _no_gpu_unless_asked(request, monkeypatch):
     if not request.node.get_closest_marker("cuda"):
-        monkeypatch.setattr(choice, "_probe", lambda process: choice.CudaStatus(False, False, "No GPU in this test."))
+        monkeypatch.setattr(choice, "_probe", lambda *args: choice.CudaStatus(False, False, "No GPU in this test."))
 
 
 @pytest.fixture
@@ -49,12 +49,13 @@ def cuda():
     if not EMULATED:
         yield cupy
         return
-    capacity = cudaemu.pool.capacity
+    capacities = [pool.capacity for pool in cudaemu.pools]
     cudaemu.seed(0)
     cudaemu.launches.clear()
     cudaemu.traffic.reset()
     yield cupy
-    cudaemu.pool.capacity = capacity
+    for pool, capacity in zip(cudaemu.pools, capacities, strict=True):
+        pool.capacity = capacity
     for build in cudaemu.compile_report(ARCHITECTURES, only_new=True):
         assert build.fits and not build.inexact and not build.spill_bytes, build
 

@@ -72,9 +72,9 @@ def test_best_first_growth_ships_whole_trees_or_none(limit):
 def test_a_quarter_of_the_memory_that_one_tree_needs(emulator, limit, cpu_calls):
     model, expected = on_both(RandomForestRegressor(1, max_features=2), AMOUNTS)
     limit(2**30)
-    before = emulator.pool.used_bytes()
+    before = emulator.pool.peak = emulator.pool.used_bytes()
     clone(model).fit(X, AMOUNTS)
-    limit((emulator.pool.total_bytes() - before) // 4)
+    limit((emulator.pool.peak - before) // 4)
     cpu_calls.clear()
 
     assert_same_forest(model.fit(X, AMOUNTS), expected)

@@ -6,6 +6,8 @@ from typing import Annotated, Any, Literal
 
 import typer
 
+from ..devices.choice import named_gpu
+
 Data = Annotated[str, typer.Argument(metavar="DATA", help="A CSV, TSV or Parquet file, a folder, or a quoted glob.")]
 Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A saved model.")]
 Target = Annotated[str, typer.Option("--target", "-t", metavar="COLUMN", help="The column to predict.")]
@@ -15,6 +17,17 @@ Weight = Annotated[str | None, typer.Option(metavar="COLUMN", help="A column of 
 
 def option(text: str, **settings: Any) -> Any:
     return typer.Option(help=text, show_default=False, **settings)
+
+
+def _device(name: str) -> str:
+    try:
+        named_gpu(name)
+    except ValueError as error:
+        raise typer.BadParameter(str(error)) from None
+    return name
+
+
+_DEVICE_HELP = "auto (default), which prefers a GPU; cpu; cuda; cuda:1 for the second GPU; or cuda:all."
 
 
 class Flags:
@@ -39,5 +52,5 @@ class ReaderFlags(Flags):
 
 @dataclass
 class DeviceFlags(Flags):
-    device: Annotated[Literal["auto", "cuda", "cpu"], option("auto (default) prefers a GPU.")] = "auto"
+    device: Annotated[str, option(_DEVICE_HELP, callback=_device, metavar="NAME")] = "auto"
     n_jobs: Annotated[int | None, option("CPU threads. Default: all cores.")] = None

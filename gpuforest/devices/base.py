@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import itertools
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, TypeVar
 
 import numpy as np
@@ -24,6 +26,15 @@ def array_module(array: Array) -> Any:
     return cupy if cupy is not None and isinstance(array, cupy.ndarray) else np
 
 
+def on_gpu(gpu: int | None) -> AbstractContextManager[Any]:
+    """Makes this GPU the thread's current one for a while. None changes nothing."""
+    if gpu is None:
+        return contextlib.nullcontext()
+    import cupy
+
+    return cupy.cuda.Device(gpu)
+
+
 def to_host(array: Array) -> np.ndarray:
     if array_module(array) is np:
         return array
@@ -33,28 +44,40 @@ def to_host(array: Array) -> np.ndarray:
 
 
 def copy_to(out: Array, array: Array) -> None:
-    """`out[...] = array`, wherever each is. `out` is C-contiguous, and of the array's type."""
-    xp = array_module(out)
-    if xp is np and array_module(array) is not np:
-        from .transfer import download
+    """`out[...] = array` for arrays of one type, wherever each is. If `out` is on a GPU, that is the current one."""
+    if array_module(out) is np and array_module(array) is np:
+        out[...] = array
+        return
+    from .transfer import download, upload
 
-        download(array, out)
-    else:
-        out[...] = xp.asarray(array)
+    (download if array_module(out) is np else upload)(array, out)
 
 
-def highest_columns(values: Array, starts: Sequence[int]) -> Array:
-    """Within each run of columns between `starts`, the first with a row's highest value: (n_rows, n_runs)."""
+def label_highest(values: Array, labels: Sequence[np.ndarray]) -> Array:
+    """`labels` name each output's run of columns. Gives that of the first highest value, (n_rows, n_outputs).
+
+    The result is where `values` are, unless CuPy cannot hold the labels.
+    """
     if array_module(values) is np:
-        return np.stack([values[:, start:end].argmax(axis=1) for start, end in itertools.pairwise(starts)], axis=1)
-    from .votes import find_highest
+        runs = itertools.pairwise([0, *itertools.accumulate(map(len, labels))])
+        found = [own[values[:, start:end].argmax(axis=1)] for own, (start, end) in zip(labels, runs, strict=True)]
+    else:
+        from .votes import find_highest
 
-    return find_highest(values, starts)
+        if all(own.dtype.kind in "biuf" for own in labels):
+            return find_highest(values, labels)
+        columns = to_host(find_highest(values, [np.arange(len(own)) for own in labels]))
+        found = [own[columns[:, output]] for output, own in enumerate(labels)]
+    return found[0][:, None] if len(found) == 1 else np.stack(found, axis=1)
 
 
 def like(array: Array, on_device: bool) -> Array:
     """A result where the input was. Labels that CuPy cannot hold, such as strings, stay on the host."""
-    return sys.modules["cupy"].asarray(array) if on_device and array.dtype.kind in "biuf" else to_host(array)
+    if not on_device or array.dtype.kind not in "biuf":
+        return to_host(array)
+    from .transfer import upload
+
+    return upload(array)
 
 
 def widen(array: Array) -> Array:
@@ -85,15 +108,28 @@ class Device(ABC):
     """Arguments and results are arrays of `xp`, unless a method says otherwise."""
 
     name: str
+    place: str  # tells apart the memories of the host and of each GPU
     xp: Any
     chunk_cells: int  # how much of a table to convert at a time
     n_workers: int  # how many items `map` works on at once
     out_of_memory: tuple[type[Exception], ...] = ()  # errors after which a smaller batch may work
+    gpu: int | None = None
+    others: Sequence[Device] = ()  # further GPUs that may grow some of the trees
 
-    @property
-    def place(self) -> str:
-        """Tells apart the memories of the host and of each GPU."""
-        return "cpu" if self.xp is np else f"cuda {self.xp.cuda.Device().id}"
+    def selected(self) -> AbstractContextManager[Any]:
+        """A thread uses the device and its arrays only within this."""
+        return on_gpu(self.gpu)
+
+    def working(self) -> AbstractContextManager[Any]:
+        """As `selected`, for a whole job. If that leaves much scratch memory, it is given back."""
+        return self.selected()
+
+    def give_back(self) -> None:  # noqa: B027
+        """Wait for all queued work, and leave the unused memory to other libraries."""
+
+    def keep(self, arrays: Sequence[Array]) -> Sequence[Array]:
+        """The arrays, in memory that does not stand in the way of `give_back`."""
+        return arrays
 
     @abstractmethod
     def put(self, array: Array) -> Array:

@@ -19,6 +19,7 @@ from ..kernels.rules.layout import Array, Entries, Limits, Sampling, Voters, Wor
 from ..kernels.rules.nodes import END, JOB_FIELDS, START
 from ..kernels.rules.primitives import LANES
 from ..kernels.rules.random import BLOCK_ROWS
+from . import cgroups
 from .base import Device, Item, Result, to_host
 from .order import row_major_copy
 
@@ -28,7 +29,6 @@ _CELLS_PER_STEP = 8  # as many become keys in the time of a lone step
 _VOTES_AT_ONCE = 1 << 24  # pairs of row and tree: a second's work at most
 _THREADS_PER_CORE = 4  # more would only cut the work into crumbs
 _NO_LEAVES = np.empty((0, 0), np.int32)
-_CGROUP = Path("/sys/fs/cgroup")
 _count_cores = functools.cache(joblib.cpu_count)
 
 
@@ -42,18 +42,13 @@ def count_threads(n_jobs: int | None) -> int:
 
 
 def host_free_bytes() -> int:
-    """Memory that this process can still take, within its container's limit."""
+    """Memory that this process can still take, within the limits of its container or job."""
     if sys.platform != "linux":
         import psutil
 
         return psutil.virtual_memory().available
     available = 1024 * int(Path("/proc/meminfo").read_text().partition("MemAvailable:")[2].split()[0])
-    try:
-        limit = int((_CGROUP / "memory.max").read_text())
-        used = int((_CGROUP / "memory.stat").read_text().split()[1])  # anonymous memory; file pages can be dropped
-    except (OSError, ValueError):  # no container, or no limit
-        return available
-    return min(available, limit - used)
+    return int(min(available, cgroups.free_bytes()))
 
 
 def patient_result(future: Future[Result]) -> Result:
@@ -64,7 +59,7 @@ def patient_result(future: Future[Result]) -> Result:
 
 
 class CpuDevice(Device):
-    name, xp, chunk_cells = "cpu", np, 1 << 20
+    name, place, xp, chunk_cells = "cpu", "cpu", np, 1 << 20
 
     def __init__(self, n_jobs: int | None = None) -> None:
         self.n_workers = count_threads(n_jobs)

@@ -103,25 +103,36 @@ def _move(host: np.ndarray, cells: Array, to_gpu: bool) -> None:
     if host.nbytes <= _PIECE_BYTES or hasattr(_own, "streams"):
         collections.deque(map(move, _pieces(host)), 0)
     else:
+        stream.synchronize()  # CUDA's per-thread default stream is another one in each thread
         _in_threads(move, _pieces(host))
 
 
-def upload(array: Any) -> Array:
+def upload(array: Any, out: Array | None = None) -> Array:
     """As `cupy.asarray`, which would pin a copy of the whole array, fill it with one thread, and keep it."""
+    if isinstance(array, cupy.ndarray) and array.device.id != cupy.cuda.runtime.getDevice():
+        array = download(array)
     if not isinstance(array, np.ndarray) or array.nbytes < _FEWEST_BYTES or not array.dtype.isnative:
-        return cupy.asarray(array)
-    if array.ndim == 2 and not array.flags.c_contiguous and abs(array.strides[0]) < abs(array.strides[1]):
-        return upload(array.T).T
-    cells = cupy.empty(array.size, array.dtype)
-    _move(array, cells, to_gpu=True)
-    return cells.reshape(array.shape)
+        there = cupy.asarray(array)
+    elif array.ndim == 2 and not array.flags.c_contiguous and abs(array.strides[0]) < abs(array.strides[1]):
+        there = upload(array.T).T
+    else:
+        there = out if out is not None and out.flags.c_contiguous else cupy.empty(array.shape, array.dtype)
+        _move(array, there.reshape(-1), to_gpu=True)
+    if out is None:
+        return there
+    if there is not out:
+        out[...] = there
+    return out
 
 
 def download(array: Array, out: np.ndarray | None = None) -> np.ndarray:
     """As `array.get`, from any GPU."""
-    if array.nbytes < _FEWEST_BYTES:
-        return array.get(out=out)
+    if array.nbytes < _FEWEST_BYTES and out is None:
+        return array.get()
     out = np.empty(array.shape, array.dtype) if out is None else out
     with array.device:
-        _move(out, array.ravel(), to_gpu=False)
+        if array.nbytes < _FEWEST_BYTES:
+            out[...] = array.get()
+        else:
+            _move(out, array.ravel(), to_gpu=False)
     return out

@@ -33,10 +33,15 @@ class PackedForest:
         shift = kernels.FLAG_BITS + (n_features - 1).bit_length()
         self.is_narrow = dtype == np.float32 and int(sizes.max()) << shift < 2**31
         words = cupy.empty(2 * len(forest.nodes.link), np.int32 if self.is_narrow else np.int64)
-        self.n_trees, self.tree_bytes, self.has_categories = len(sizes), words.nbytes / len(sizes), forest.ranks.size > 0
+        self.n_trees, self.tree_bytes, self.has_categories = (
+            len(sizes),
+            words.nbytes / len(sizes),
+            forest.ranks.size > 0,
+        )
         self.voters, self.nodes = Argument(forest), Argument(kernels.Packed(words, np.uint32(shift)))
         self.nothing = Argument(cupy.empty((0, 0), np.int32))
         launch(kernels.pack, blocks_for(len(forest.nodes.link)), THREADS, self.voters, self.nodes)
+        cupy.cuda.get_current_stream().synchronize()  # any stream may use it next
 
 
 @functools.cache
@@ -86,10 +91,12 @@ def find_leaves(forest: PackedForest, X: Array) -> Array:
     return leaves
 
 
-def find_highest(values: Array, starts: Sequence[int]) -> Array:
-    """See `highest_columns`. CuPy's `argmax` is slow over short rows, and slow to compile."""
-    highest = cupy.empty((len(values), len(starts) - 1), np.int64)
-    source, out = Argument(cupy.ascontiguousarray(values)), Argument(highest)
-    for output, (first, end) in enumerate(itertools.pairwise(map(int, starts))):
-        launch(kernels.find_highest, blocks_for(len(values)), THREADS, source, first, end, output, out)
-    return highest
+def find_highest(values: Array, labels: Sequence[np.ndarray]) -> Array:
+    """See `label_highest`. CuPy's `argmax` is slow over short rows, and like its indexing, slow to compile."""
+    joined = np.concatenate(labels)
+    bits = cupy.asarray(joined.view(f"u{joined.itemsize}"))  # labels of one width share a build of the kernel
+    highest = cupy.empty((len(values), len(labels)), bits.dtype)
+    arrays = list(map(Argument, (cupy.ascontiguousarray(values), bits, highest)))
+    for output, run in enumerate(itertools.pairwise([0, *itertools.accumulate(map(len, labels))])):
+        launch(kernels.find_highest, blocks_for(len(values)), THREADS, *arrays, output, *run)
+    return highest.view(joined.dtype)

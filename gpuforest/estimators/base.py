@@ -14,12 +14,14 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from .. import voting
-from ..devices import Device, choose_device, to_host
+from ..devices import Device, choose_device, on_gpu, to_host
+from ..devices.choice import choose_for_prediction
 from ..devices.cpu import CpuDevice
 from ..forest import Forest, join
 from ..kernels.rules.layout import Array
 from ..progress import tree_progress
 from ..tables import Schema, Table, prediction_table, training_table
+from ..tables.location import gpu_holding
 from ..training import memory, placement
 from ..training.plan import Plan, make_plan
 from ..training.scheduler import Harvest, LocalTrainer, Trainer
@@ -33,6 +35,8 @@ from .warm import rerank, with_levels_of
 
 if TYPE_CHECKING:
     from ..training.checkpoint import Checkpoint
+
+_FEW_VOTES = 4096  # pairs of row and tree, which the CPU answers in about the time of a trip to the GPU
 
 
 def _warn_of_unscored(votes: np.ndarray) -> None:
@@ -91,7 +95,9 @@ class BaseForest(ExportMixin, InsightMixin, MultiOutputMixin, Parameters):
             random_state = saved.random_state if random_state is None else random_state
         seed = self._draws[0].seed if warm else int(check_random_state(random_state).randint(2**63, dtype=np.int64))
         with contextlib.closing(self._trainer(X, y, sample_weight, seed, numbers)) as trainer:
-            self._replace_state(self._train(trainer, numbers, saved))
+            state = self._train(trainer, numbers, saved)
+            state["forest_"] = trainer.hand_over(state["forest_"])
+            self._replace_state(state)
         return self
 
     def _new_trees(self, n_kept: int) -> range:
@@ -145,15 +151,21 @@ class BaseForest(ExportMixin, InsightMixin, MultiOutputMixin, Parameters):
         return placement.or_on_host(plan, home, 1)
 
     def _trainer(self, X: Any, y: Any, sample_weight: Any, seed: int, numbers: range) -> Trainer:
-        device, warm = choose_device(self.device, self.n_jobs), numbers.start > 0
-        table, y, sample_weight = self._training_input(X, y, sample_weight, warm)
-        known = self._classes if warm else None
-        targets, plan = self._plan(table.schema, table.n_rows, y, sample_weight, seed, known, device)
-        del y, sample_weight  # those of a file are ours to free
-        if warm:
-            self._check_warm_start(len(targets.columns), table.n_rows)
-        coded = placement.encode(table, plan, len(numbers), device, self.n_jobs)
-        return LocalTrainer(table.schema, targets, plan, coded, device, self.n_jobs)
+        """Its GPU stays the current one until it is closed."""
+        device, warm = choose_device(self.device, self.n_jobs, gpu_holding(X)), numbers.start > 0
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(device.working())
+            stack.callback(device.give_back)
+            table, y, sample_weight = self._training_input(X, y, sample_weight, warm)
+            known = self._classes if warm else None
+            targets, plan = self._plan(table.schema, table.n_rows, y, sample_weight, seed, known, device)
+            del y, sample_weight  # those of a file are ours to free
+            if warm:
+                self._check_warm_start(len(targets.columns), table.n_rows)
+            coded = placement.encode(table, plan, len(numbers), device, self.n_jobs)
+            trainer = LocalTrainer(table.schema, targets, plan, coded, device, self.n_jobs)
+            trainer.on_close.push(stack.pop_all())
+            return trainer
 
     def _check_warm_start(self, n_outputs: int, n_rows: int) -> None:
         if n_outputs != self.n_outputs_:
@@ -178,7 +190,7 @@ class BaseForest(ExportMixin, InsightMixin, MultiOutputMixin, Parameters):
         if numbers:
             parts.append(self._grow(trainer, numbers, saved))
             draws = [*draws, voting.Draws(trainer.plan.seed, numbers, trainer.plan.sampling)]
-        forest, targets = join([part.host for part in parts] if len(parts) > 1 else parts), trainer.targets
+        forest, targets = join([part.host for part in parts] if numbers.start else parts), trainer.targets
         state = self._describe(forest, trainer.schema, targets.classes, len(targets.columns))
         state |= {"device_": trainer.device_name, "_criterion": int(trainer.plan.limits.criterion)}
         state |= {"_draws": draws, "_fingerprint": fingerprint}
@@ -244,15 +256,17 @@ class BaseForest(ExportMixin, InsightMixin, MultiOutputMixin, Parameters):
         tags.input_tags.allow_nan = tags.input_tags.sparse = True
         return tags
 
-    def _prediction_input(self, X: Any) -> tuple[Table, Device]:
-        """A model that was trained on a GPU still predicts where there is none."""
+    def _prediction_input(self, X: Any, few_rows: int = 0) -> tuple[Table, Device]:
+        """Under device="auto", up to `few_rows` rows on the host are left to the CPU."""
         self._check_fitted()
         if isinstance(X, (str, os.PathLike)):
             from ..files import prediction_data
 
             X = prediction_data(X, self.schema_)
-        table = prediction_table(X, self.schema_, type(self).__name__)
-        return table, choose_device("cpu" if self.device == "cpu" else "auto", self.n_jobs)
+        with on_gpu(gpu := gpu_holding(X)):
+            table = prediction_table(X, self.schema_, type(self).__name__)
+        are_few = self.device == "auto" and not table.on_device and table.n_rows <= few_rows
+        return table, choose_for_prediction("cpu" if are_few else self.device, self.n_jobs, gpu)
 
     def _check_answers(self, table: Table, n_answers: int) -> None:
         if not table.on_device:
@@ -261,9 +275,10 @@ class BaseForest(ExportMixin, InsightMixin, MultiOutputMixin, Parameters):
 
     def _map_rows(self, X: Any, function: Callable[[Array, Device], Array], width: int, n_answers: int) -> Array:
         """`function` takes `width` numbers for each row while it works, and returns `n_answers`."""
-        table, device = self._prediction_input(X)
+        table, device = self._prediction_input(X, max(_FEW_VOTES // self.forest_.n_trees, 1))
         self._check_answers(table, n_answers)
-        return voting.map_chunks(function, table, self.forest_, width, device, self.n_jobs)
+        with on_gpu(gpu_holding(X)), device.working():
+            return voting.map_chunks(function, table, self.forest_, width, device, self.n_jobs)
 
     def _votes(self, X: Any, then: Callable[[Array], Array] | None = None) -> Array:
         """The trees' mean values for each row, or the answer for each output that `then` makes of them."""

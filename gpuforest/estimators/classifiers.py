@@ -9,10 +9,12 @@ import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.utils._param_validation import StrOptions
 
-from ..devices import Device, array_module, like, to_host
+from ..devices import Device, array_module, like, on_gpu, to_host
+from ..devices.base import label_highest
 from ..forest import Forest, likeliest
 from ..kernels.rules.layout import Array
 from ..tables import Schema
+from ..tables.location import gpu_holding
 from ..training.targets import Targets, class_targets
 from .base import BaseForest
 from .metrics import apply_metric
@@ -102,15 +104,18 @@ class ForestClassifier(ClassifierMixin, BaseForest):
                 return like(np.log(to_host(proba)), array_module(proba) is not np)
 
         proba = self.predict_proba(X)
-        return log(proba) if self.n_outputs_ == 1 else [log(part) for part in proba]
+        with on_gpu(gpu_holding(X)):
+            return log(proba) if self.n_outputs_ == 1 else [log(part) for part in proba]
 
     def predict(self, X: Any) -> Array:
         """The class with the highest `predict_proba`; the first of `classes_` wins a tie."""
-        return self._votes(X, lambda votes: _labels(self._likeliest(votes), self._classes))
+        labels = self._votes(X, lambda votes: label_highest(votes, self._classes))
+        return labels if self.n_outputs_ > 1 else labels[:, 0]
 
     def predict_trees(self, X: Any) -> Array:
         """Each tree's own class: (n_rows, n_trees), or (n_rows, n_trees, n_outputs)."""
-        return _labels(self._tree_answers(X, self._likeliest), self._classes)
+        with on_gpu(gpu_holding(X)):
+            return _labels(self._tree_answers(X, self._likeliest), self._classes)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of rows predicted right, in every output."""
@@ -126,8 +131,9 @@ class ForestClassifier(ClassifierMixin, BaseForest):
 class RandomForestClassifier(ForestClassifier):
     """A random forest classifier, with scikit-learn's parameters and defaults. docs/api.md describes each.
 
-    Its own are `device` ("auto", "cuda" or "cpu"), `voting` ("soft" or "hard"), `max_features_per_tree` and
-    `categorical_features`. The same data, parameters and `random_state` give the same forest on either device.
+    Its own are `device` ("auto", "cpu", "cuda", "cuda:1" or "cuda:all"), `voting` ("soft" or "hard"),
+    `max_features_per_tree` and `categorical_features`. The same data, parameters and `random_state` give the same
+    forest on every device.
     """
 
 

@@ -10,6 +10,8 @@ from typing import Any, ClassVar
 from sklearn.base import BaseEstimator
 from sklearn.utils._param_validation import Interval, RealNotInt, StrOptions
 
+from ..devices.choice import named_gpu
+
 
 def _at_least(least: int) -> Interval:
     return Interval(Integral, least, None, closed="left")
@@ -62,7 +64,7 @@ class Parameters(BaseEstimator):
         "categorical_features": ["array-like", StrOptions({"from_dtype"}), None],
         "warm_start": ["boolean"],
         "random_state": ["random_state"],
-        "device": [StrOptions({"auto", "cuda", "cpu"})],
+        "device": [str],
         "n_jobs": [Integral, None],
         "verbose": ["verbose"],
     }
@@ -77,6 +79,7 @@ class Parameters(BaseEstimator):
         if isinstance(self.criterion, str) and self.criterion == "absolute_error":
             raise ValueError("criterion='absolute_error' is not supported. Use 'squared_error' or 'poisson'.")
         self._validate_params()
+        named_gpu(self.device)
         if not self.bootstrap and self.max_samples is not None:
             raise ValueError(
                 "`max_samples` cannot be set if `bootstrap=False`. Set bootstrap=True or max_samples=None."

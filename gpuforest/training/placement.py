@@ -13,25 +13,27 @@ from pathlib import Path
 
 import numpy as np
 
-from ..devices import Device, to_host
-from ..devices.base import Result
+from ..devices import Device
+from ..devices.base import Result, copy_to
 from ..devices.cpu import CpuDevice, host_free_bytes
 from ..kernels.cpu.context import DENSE_ONE_IN
 from ..kernels.rules.layout import SPARE_CODES
 from ..tables import ArrayTable, Table
 from . import memory
-from .encoding import Coded, Encoding, empty_coded, fill_codes, map_numbered
+from .encoding import Coded, Encoding, empty_coded, fill_codes
 from .plan import Plan
 from .sketch import choose_levels, sketch_table
 
 MAPPED_BYTES = 1 << 30  # more codes than this are not worth memory if each tree reads few of them
+_COPIED_CODES = 1 << 26  # at a time
 _TARGET_BYTES = 32  # for each row, while a device prepares y
 
 
 def or_on_host(function: Callable[[Device], Result], device: Device, n_jobs: int | None) -> Result:
     """`function` of the device, or of the CPU if that runs out of memory. Both give the same answer."""
     try:
-        return function(device)
+        with device.working():
+            return function(device)
     except device.out_of_memory:
         pass  # leaving the handler frees what the attempt held
     return function(CpuDevice(n_jobs))
@@ -118,10 +120,16 @@ def host_coded(encoding: Encoding, cells: np.ndarray, with_columns: bool = False
     return Coded(put_encoding(encoding, CpuDevice(1)), codes, columns)
 
 
+def copy_codes(out: Coded, coded: Coded) -> None:
+    """From a GPU, to the host or to the current GPU."""
+    n_rows = max(_COPIED_CODES // coded.codes.shape[1], 1)
+    for start in range(0, len(coded.codes), n_rows):
+        copy_to(out.codes[start : start + n_rows], coded.codes[start : start + n_rows])
+
+
 def move_to_host(coded: Coded, plan: Plan) -> Coded:
     moved = host_coded(coded.encoding, host_cells(plan))
-    for start in range(0, len(coded.codes), 1 << 20):
-        moved.codes[start : start + (1 << 20)] = to_host(coded.codes[start : start + (1 << 20)])
+    copy_codes(moved, coded)
     return moved
 
 
@@ -132,7 +140,9 @@ def _upload(table: Table, device: Device) -> Table:
         return table
     try:
         values = device.xp.empty(shape, table.dtype)
-        map_numbered(values.__setitem__, table, device)
+        n_rows = max(device.chunk_cells // shape[1], 1)
+        for start, chunk in zip(range(0, table.n_rows, n_rows), table.chunks(n_rows), strict=True):
+            copy_to(values[start : start + n_rows], chunk)
     except device.out_of_memory:
         return table
     return ArrayTable(values, table.schema)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import hashlib
 import math
@@ -15,6 +16,7 @@ from ..devices import Device, to_host
 from ..devices.base import Result
 from ..devices.cpu import CpuDevice, host_free_bytes
 from ..forest import Forest, Joiner
+from ..forks import keep_for_children
 from ..tables import Schema
 from . import memory
 from .batch import Grower
@@ -23,7 +25,12 @@ from .fingerprint import with_targets
 from .oversize import PartGrower
 from .placement import is_mapped, move_to_host, or_on_host
 from .plan import Plan
+from .sharing import other_gpus, share_out
 from .targets import Targets
+
+
+class ForestTooLargeError(MemoryError):
+    """The host has no room for the finished forest, so smaller batches would not help."""
 
 
 class Harvest:
@@ -40,7 +47,7 @@ class Harvest:
         if isinstance(part.link, np.ndarray) or (left and not self.n_bytes and expected > device_room):
             self.spill()
         if left and self.on_host and expected > self._room:
-            raise memory.refusal(self.plan, n_trees, f"{n_trees:,} trees", expected, self._room)
+            raise ForestTooLargeError(memory.refusal(self.plan, n_trees, f"{n_trees:,} trees", expected, self._room))
         self._joiner.add(part.host if self.on_host else part)
         self.left, self.n_bytes = left, self.n_bytes + part.nbytes
         for watch in self.watchers:
@@ -75,6 +82,10 @@ class Trainer(ABC):
     def grow(self, harvest: Harvest) -> Forest:
         """Add the trees that are left, and return all."""
 
+    def hand_over(self, forest: Forest) -> Forest:
+        """The forest as the model keeps it."""
+        return forest
+
     @abstractmethod
     def close(self) -> None:
         """Let go of the codes, and of any work in progress."""
@@ -89,8 +100,8 @@ def _pieces(value: Any) -> Iterator[Any]:
         yield np.ascontiguousarray(to_host(value)) if getattr(value, "ndim", 0) else f"{value};".encode()
 
 
-def _batches(grower: Grower, numbers: range, most: int) -> Iterator[range]:
-    most = min(most, math.ceil(len(numbers) / grower.device.n_workers))
+def _batches(grower: Grower, numbers: range) -> Iterator[range]:
+    most = math.ceil(len(numbers) / grower.device.n_workers)
     while numbers:
         size = min(grower.trees_at_once(len(numbers)), most)
         yield numbers[:size]
@@ -105,6 +116,7 @@ class LocalTrainer(Trainer):
     ) -> None:
         self.schema, self.targets, self.plan, self.coded = schema, targets, plan, coded
         self.device, self.device_name, self.n_jobs = device, device.name, n_jobs
+        self.on_close = contextlib.ExitStack()
 
     def fingerprint(self) -> int:
         def add(on: Device) -> int:
@@ -134,6 +146,8 @@ class LocalTrainer(Trainer):
         while not isinstance(self.coded.codes, np.ndarray):
             try:
                 return self._grow_on_gpu(harvest, most)
+            except ForestTooLargeError:
+                raise
             except self.device.out_of_memory:
                 most = min(most, self._batch_size) // 2
             if most == 0 and harvest.on_host:
@@ -141,20 +155,32 @@ class LocalTrainer(Trainer):
             harvest.spill()
             most = max(most, 1)
         grower = self._host_grower()
-        for part in grower.device.map(grower.grow, _batches(grower, harvest.left, len(harvest.left))):
+        for part in grower.device.map(grower.grow, _batches(grower, harvest.left)):
             harvest.add(part)
         return harvest.gather()
 
+    def hand_over(self, forest: Forest) -> Forest:
+        keep_for_children(forest := forest.kept(self.device))
+        return forest
+
     def close(self) -> None:
-        del self.coded
+        del self.coded, self.targets, self.plan
+        self.on_close.close()
 
     def _grow_on_gpu(self, harvest: Harvest, most: int) -> Forest:
-        """The trees stay there while they leave it room to work."""
-        self._batch_size = most
-        grower = Grower(self.plan, self.coded, self.device)
-        for numbers in _batches(grower, harvest.left, most):
-            self._batch_size = len(numbers)
-            harvest.add(grower.grow(numbers), self.device.free_bytes() / 2)
+        """In rounds of a batch for each GPU. The trees stay on the first while they leave it room to work."""
+        self._batch_size, device = most, self.device
+        grower, others = Grower(self.plan, self.coded, device), device.others[: len(harvest.left) - 1]
+        if others:
+            device.give_back()  # their threads read what this one has queued
+        with other_gpus(others, self.plan, self.coded) as gpus:
+            while left := harvest.left:
+                share = math.ceil(len(left) / (1 + sum(gpu.grower is not None for gpu in gpus)))
+                self._batch_size = size = min(grower.trees_at_once(share), most)
+                parts = share_out(gpus, left[size:], share)
+                harvest.add(grower.grow(left[:size]), device.free_bytes() / 2)
+                for part in parts:
+                    harvest.add(part if harvest.on_host else part.on(device))
         return harvest.gather()
 
     def _host_grower(self) -> Grower:

@@ -155,11 +155,11 @@ def sender(has_categories: bool, in_shared: bool) -> Compiled:
 
 
 @cuda_kernel
-def find_highest(values: Array, first: int, end: int, output: int, highest: Array) -> None:
-    """Which of the columns from `first` to `end` is the first with the highest value. Grid: a thread for each row."""
+def find_highest(values: Array, labels: Array, highest: Array, output: int, first: int, end: int) -> None:
+    """Write the label of the first highest of the columns from `first` to `end`. Grid: a thread for each row."""
     row = u64(cuda.grid(1))
     if row < u64(len(values)):
         best, column = u32(first), u32(first + 1)
         while column < u32(end):
             best, column = where(values[row, column] > values[row, best], column, best), u32(column + 1)
-        highest[row, u32(output)] = best - first
+        highest[row, u32(output)] = labels[best]
