@@ -2,6 +2,7 @@
 
 import itertools
 import pickle
+import threading
 
 import numpy as np
 import oracle
@@ -11,6 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from problems import awkward_table, classes_of
 
 from gpuforest import RandomForestClassifier, RandomForestRegressor
+from gpuforest.devices import cpu
 
 
 @pytest.mark.parametrize("n_rows", [1, 37, 3000])
@@ -111,3 +113,72 @@ def test_only_the_seed_changes_a_forest():
 def test_few_trees_predict_a_wide_table(rng):
     X = rng.normal(size=(40, 3000))
     assert_array_equal(RandomForestRegressor(1, bootstrap=False).fit(X, X[:, 7]).predict(np.asfortranarray(X)), X[:, 7])
+
+
+@pytest.mark.parametrize("n_rows", [4, 400])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_infinity_is_predicted_as_the_largest_or_smallest_value(device, rng, n_rows, dtype):
+    X, y = awkward_table(400)
+    model = RandomForestRegressor(3, random_state=0, device="cpu").fit(X, y)
+    rows, signs = X[:n_rows].astype(dtype), rng.choice([-1, 0, 0, 1], (n_rows, X.shape[1])).astype(dtype)
+    expected = model.apply(np.where(signs, signs * np.finfo(dtype).max, rows))
+    infinite = np.where(signs, np.copysign(dtype(np.inf), signs), rows)
+    assert_array_equal(model.set_params(device=device).apply(infinite), expected)
+
+
+@pytest.mark.parametrize(
+    ("n_rows", "n_trees", "n_features", "n_classes"),
+    [(1, 300, 9, 3), (70, 37, 9, 40), (1500, 11, 9, 2), (33, 5, 11_000, 3)],
+)
+def test_a_gpu_adds_votes_as_the_cpu_does(cuda, rng, n_rows, n_trees, n_features, n_classes):
+    """Trees go side by side, several rounds of them, and rows may be too wide for shared memory."""
+    X = rng.normal(size=(200, n_features)).astype(np.float32)
+    X[:, 0], X[rng.random(X.shape) < 0.1] = rng.integers(0, 5, 200), np.nan
+    model = RandomForestClassifier(n_trees, min_samples_leaf=2, categorical_features=[0], device="cpu")
+    rows = X[rng.integers(0, 200, n_rows)]
+    expected = model.fit(X, np.arange(200) % n_classes).predict_proba(rows)
+    for given in (rows, np.asfortranarray(rows)):
+        assert_array_equal(model.set_params(device="cuda").predict_proba(given), expected)
+
+
+def test_a_launch_takes_a_bounded_number_of_votes(emulator, monkeypatch):
+    X, y = awkward_table(300)
+    model = RandomForestRegressor(40, max_depth=3, device="cpu").fit(X, y)
+    expected = model.predict(X), model.apply(X)
+    monkeypatch.setattr("gpuforest.devices.votes._LAUNCH_VOTES", 1000)
+    monkeypatch.setattr("gpuforest.devices.votes._CACHED_BYTES", 1)
+    assert_array_equal(model.set_params(device="cuda").predict(X), expected[0])
+    assert sum(launch.kernel.startswith("send") for launch in emulator.launches) >= 40 * 300 / 1000
+    assert_array_equal(model.apply(X), expected[1])
+
+
+def test_a_stop_ends_a_prediction_after_the_trees_at_hand(monkeypatch):
+    X, y = awkward_table(3000)
+    model = RandomForestRegressor(40, max_depth=2, n_jobs=1).fit(X, y)
+    expected, send, runs = model.predict(X), cpu._send_down, []
+    monkeypatch.setattr(cpu, "_VOTES_AT_ONCE", 7 * len(X))
+    assert_array_equal(model.predict(X), expected)
+
+    interrupted = threading.Event()
+
+    def interrupt(future):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(cpu, "patient_result", interrupt)
+    monkeypatch.setattr(cpu, "_send_down", lambda *args: (interrupted.wait(), runs.append(send(*args))))
+    with pytest.raises(KeyboardInterrupt):
+        model.predict(X)
+    interrupted.set()
+    for thread in threading.enumerate():
+        if thread.name.startswith("gpuforest_"):
+            thread.join()
+    assert len(runs) <= 1
+
+
+def test_a_huge_n_jobs_does_not_cut_the_rows_into_crumbs(monkeypatch):
+    X, y = awkward_table(3000)
+    model, send, sizes = RandomForestRegressor(20, max_depth=2).fit(X, y), cpu._send_down, []
+    monkeypatch.setattr(cpu, "_count_cores", lambda: 2)
+    monkeypatch.setattr(cpu, "_send_down", lambda *args: (sizes.append(len(args[1])), send(*args)))
+    model.set_params(n_jobs=10**30).predict(X)
+    assert sum(sizes) == len(X) and len(sizes) <= 8

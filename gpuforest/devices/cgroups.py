@@ -7,6 +7,7 @@ import math
 from collections.abc import Iterator
 from pathlib import Path
 
+_SELF = Path("/proc/self")
 _NO_LIMIT = 1 << 62  # version 1 writes a number above this
 # For each version's file system: the file with the limit, and the counts of memory that the kernel cannot drop.
 _FILES = {
@@ -18,11 +19,11 @@ _FILES = {
 def _groups() -> Iterator[tuple[str, Path]]:
     """The file system and folder of this process's group, and of each visible group above it."""
     own = {}
-    for line in Path("/proc/self/cgroup").read_text(errors="surrogateescape").splitlines():
+    for line in (_SELF / "cgroup").read_text(errors="surrogateescape").splitlines():
         _, controllers, group = line.split(":", 2)
         if not controllers or "memory" in controllers.split(","):
             own["cgroup" if controllers else "cgroup2"] = Path(group)
-    for line in Path("/proc/self/mountinfo").read_text(errors="surrogateescape").splitlines():
+    for line in (_SELF / "mountinfo").read_text(errors="surrogateescape").splitlines():
         mount, is_cgroup, rest = line.partition(" - cgroup")
         system = "cgroup2" if rest.startswith("2") else "cgroup"
         if is_cgroup and system in own and (system == "cgroup2" or "memory" in rest.split()[-1].split(",")):

@@ -30,15 +30,15 @@ class PackedForest:
 
     def __init__(self, forest: Voters, dtype: np.dtype) -> None:
         sizes, n_features = np.diff(forest.node_starts.get()), len(forest.category_starts)
-        shift = kernels.FLAG_BITS + (n_features - 1).bit_length()
-        self.is_narrow = dtype == np.float32 and int(sizes.max()) << shift < 2**31
+        feature_bits = (n_features - 1).bit_length()
+        self.is_narrow = dtype == np.float32 and int(sizes.max()) << (kernels.FLAG_BITS + feature_bits) < 2**31
         words = cupy.empty(2 * len(forest.nodes.link), np.int32 if self.is_narrow else np.int64)
         self.n_trees, self.tree_bytes, self.has_categories = (
             len(sizes),
             words.nbytes / len(sizes),
             forest.ranks.size > 0,
         )
-        self.voters, self.nodes = Argument(forest), Argument(kernels.Packed(words, np.uint32(shift)))
+        self.voters, self.nodes = Argument(forest), Argument(kernels.Packed(words, np.uint32(feature_bits)))
         self.nothing = Argument(cupy.empty((0, 0), np.int32))
         launch(kernels.pack, blocks_for(len(forest.nodes.link)), THREADS, self.voters, self.nodes)
         cupy.cuda.get_current_stream().synchronize()  # any stream may use it next
@@ -76,7 +76,7 @@ def _send(forest: PackedForest, X: Array, drawn: Array, sums: Array, leaves: Arr
             if first_tree or first_row:
                 cupy.cuda.get_current_stream().synchronize()  # a long queue would outlast Ctrl-C
             end_row, end_tree = min(first_row + most_rows, n_rows), min(first_tree + n_trees, forest.n_trees)
-            share = (first_row, end_row, first_tree, end_tree, block_rows.bit_length() - 1, *strides)
+            share = (first_row, end_row, first_tree, end_tree, block_rows, block_rows.bit_length() - 1, *strides)
             arguments = (forest.voters, forest.nodes, kernels.Share(*np.array(share, np.uint32)), *arrays)
             launch(kernel, math.ceil((end_row - first_row) / block_rows), threads, *arguments, shared=shared)
 

@@ -3,7 +3,7 @@
 A *packed* node is two integers as wide as the rows' values, which one load fetches:
 
               first                      second, from high bits to low
-    split:    the threshold's bits       distance to the right child | feature | is a category | missing go left
+    split:    the threshold's bits       distance to the right child | is a category | missing go left | feature
     leaf:     its link                   0
 """
 
@@ -17,7 +17,7 @@ from numba.extending import intrinsic
 
 from ..compiler import Compiled
 from ..rules.layout import LEAF, Array, Voters
-from ..rules.primitives import i32, reinterpret, u32, u64, where
+from ..rules.primitives import has_dtype, i32, reinterpret, u32, u64, where
 from ..rules.vote import round_down, split_value
 from .compiler import cuda_kernel
 
@@ -29,33 +29,44 @@ _NO_VOTE = -(2**31)
 
 class Packed(NamedTuple):
     nodes: Array  # int32 or int64 (2 * n_nodes,)
-    distance_shift: Any  # uint32: the bits below a split's distance
+    feature_bits: Any  # uint32
 
 
 class Share(NamedTuple):
-    """What one launch does, as uint32. A block takes `2**row_bits` rows."""
+    """What one launch does, as uint32. A block takes `block_rows`, which is `2**row_bits`."""
 
     first_row: Any
     end_row: Any
     first_tree: Any
     end_tree: Any
+    block_rows: Any
     row_bits: Any
     row_stride: Any  # in the flat X
     feature_stride: Any
 
 
 @intrinsic
-def _load_node(typing: Any, words: Any, node: Any) -> Any:
+def _load_node(typing: Any, words: Any, root: Any, node: Any) -> Any:
     """Both words in one load. Numba would make two, since it does not know that they are aligned."""
     kind = types.UniTuple(words.dtype, 2)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         pair = ir.VectorType(context.get_value_type(words.dtype), 2)
         pairs = builder.bitcast(context.make_array(words)(context, builder, args[0]).data, pair.as_pointer())
-        both = builder.load(builder.gep(pairs, [args[1]]), align=words.dtype.bitwidth // 4)
+        both = builder.load(builder.gep(builder.gep(pairs, [args[1]]), [args[2]]), align=words.dtype.bitwidth // 4)
         return context.make_tuple(builder, kind, [builder.extract_element(both, ir.IntType(32)(i)) for i in (0, 1)])
 
-    return kind(words, types.uint64), emit
+    return kind(words, types.int64, types.uint64), emit
+
+
+@intrinsic
+def _high_bits(typing: Any, word: Any, n_low: Any) -> Any:
+    """`word >> n_low` in the word's own width. Numba would shift in 64 bits, which takes a GPU two steps."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.lshr(args[0], context.cast(builder, args[1], n_low, word))
+
+    return word(word, n_low), emit
 
 
 @cuda_kernel
@@ -67,7 +78,7 @@ def pack(forest: Voters, packed: Packed) -> None:
         feature, first, second = nodes.feature[node], word(nodes.link[node]), 0
         if feature != LEAF:
             flags = nodes.missing_left[node] | (forest.category_starts[u32(feature)] >= 0) << 1
-            second = first << packed.distance_shift | feature << FLAG_BITS | flags
+            second = (first << FLAG_BITS | flags) << packed.feature_bits | feature
             first = word(reinterpret(round_down(nodes.threshold[node], reinterpret(first))))
         words[u64(node + node)], words[u64(node + node + u64(1))] = first, second
 
@@ -86,19 +97,22 @@ def sender(has_categories: bool, in_shared: bool) -> Compiled:
     def send(forest: Voters, packed: Packed, share: Share, X: Array, drawn: Array, sums: Array, leaves: Array) -> None:
         links = cuda.shared.array(ROUND, np.int32)
         totals, values = cuda.shared.array(0, np.float64), cuda.shared.array(0, X.dtype)
-        bits, n_columns, feature_mask = share.row_bits, u32(sums.shape[1]), u32((1 << packed.distance_shift) - 1)
-        team, n_teams = u32(cuda.threadIdx.x >> bits), u32(cuda.blockDim.x >> bits)
-        member = u32(cuda.threadIdx.x - (team << bits))
-        row = u32(share.first_row + (cuda.blockIdx.x << bits) + member)
+        bits, n_columns, n_features = share.row_bits, u32(sums.shape[1]), u32(len(forest.category_starts))
+        n_members, first_flag = share.block_rows, u32(1 << packed.feature_bits)
+        feature_mask, distance_shift = u32(first_flag - 1), u32(packed.feature_bits + FLAG_BITS)
+        missing_left, is_category = u32(first_flag * _MISSING_LEFT), u32(first_flag * _CATEGORY)
+        team, n_teams = u32(_high_bits(cuda.threadIdx.x, bits)), u32(_high_bits(cuda.blockDim.x, bits))
+        member = u32(cuda.threadIdx.x - team * n_members)
+        row = u32(share.first_row + cuda.blockIdx.x * n_members + member)
         has_row, cell = row < share.end_row, u64(row * share.row_stride)
-        own = u32(member + (n_columns << bits) * (8 // X.itemsize))  # where this row's values start
+        own = u32(member + n_columns * n_members * (2 if has_dtype(X, np.float32) else 1))  # where its values start
         if in_shared:
             feature = column = team
-            while has_row and feature < u32(len(forest.category_starts)):
-                values[u32(own + (feature << bits))] = X[u64(cell + feature * share.feature_stride)]
+            while has_row and feature < n_features:
+                values[u32(own + feature * n_members)] = X[u64(cell + feature * share.feature_stride)]
                 feature = u32(feature + n_teams)
             while has_row and column < n_columns:
-                totals[u32(member + (column << bits))] = sums[row, column]
+                totals[u32(member + column * n_members)] = sums[row, column]
                 column = u32(column + n_teams)
 
         first = share.first_tree
@@ -108,29 +122,30 @@ def sender(has_categories: bool, in_shared: bool) -> Compiled:
             while has_row and tree < end:
                 link = i32(_NO_VOTE)
                 if len(drawn) == 0 or drawn[tree, row] == 0:
-                    root = node = u64(forest.node_starts[tree])
-                    threshold, split = _load_node(packed.nodes, node)
+                    root, node = forest.node_starts[tree], u32(0)
+                    threshold, split = _load_node(packed.nodes, root, u64(node))
                     while split != 0:
-                        feature = u32(u32(split & feature_mask) >> FLAG_BITS)
+                        feature = u32(split & feature_mask)
                         if in_shared:
-                            value = values[u32(own + (feature << bits))]
+                            value = values[u32(own + feature * n_members)]
                         else:
                             value = X[u64(cell + feature * share.feature_stride)]
-                        if has_categories and split & _CATEGORY:
+                        if has_categories and u32(split & is_category):
                             value = X.dtype.type(split_value(forest, tree, feature, value))
-                        left = (value <= reinterpret(threshold)) | ((value != value) & (split & _MISSING_LEFT != 0))
-                        node = u64(node + where(left, u32(1), u32(split >> packed.distance_shift)))
-                        threshold, split = _load_node(packed.nodes, node)
+                        goes_as_missing = (value != value) & (u32(split & missing_left) != 0)
+                        left = (value <= reinterpret(threshold)) | goes_as_missing
+                        node = u32(node + where(left, u32(1), u32(_high_bits(split, distance_shift))))
+                        threshold, split = _load_node(packed.nodes, root, u64(node))
                     link = i32(threshold)
                     if len(leaves) > 0:
-                        leaves[row, tree] = node - root
-                links[u32(member + (u32(tree - first) << bits))] = link
+                        leaves[row, tree] = node
+                links[u32(member + (tree - first) * n_members)] = link
                 tree = u32(tree + n_teams)
             cuda.syncthreads()
 
             tree = first
             while has_row and team < n_columns and tree < end:
-                link = links[u32(member + (u32(tree - first) << bits))]
+                link = links[u32(member + (tree - first) * n_members)]
                 column, end_column = team, n_columns
                 if link < 0:  # a leaf of one class, which one team has
                     column = u32(~link)
@@ -138,7 +153,7 @@ def sender(has_categories: bool, in_shared: bool) -> Compiled:
                 while column < end_column:
                     vote = 1.0 if link < 0 else forest.values[u64(forest.value_starts[tree] + link), column]
                     if in_shared:
-                        totals[u32(member + (column << bits))] += vote
+                        totals[u32(member + column * n_members)] += vote
                     else:
                         sums[row, column] += vote
                     column = u32(column + n_teams)
@@ -148,7 +163,7 @@ def sender(has_categories: bool, in_shared: bool) -> Compiled:
         if in_shared:
             column = team
             while has_row and column < n_columns:
-                sums[row, column] = totals[u32(member + (column << bits))]
+                sums[row, column] = totals[u32(member + column * n_members)]
                 column = u32(column + n_teams)
 
     return cuda_kernel(send)
