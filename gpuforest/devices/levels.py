@@ -73,6 +73,7 @@ def _empty_level(work: Work) -> Level:
         state=cupy.empty((n, level.STATE_FIELDS), np.int32),
         windows=cupy.empty((n, level.WINDOW_FIELDS, widest), np.int32),
         slots=cupy.empty((n, _count_slots(limits), level.SLOT_FIELDS), np.int32),
+        constant=cupy.zeros(n + 1, np.int64),
         gathered=cupy.empty(targets.shape[1] * widest, np.uint16),
         counts=cupy.zeros(level.COUNT_FIELDS, np.int32),
     )
@@ -190,7 +191,10 @@ class Levels:
     def _try_slots(self, front: Front) -> list[int]:
         arrays, amounts = (self.work, self.level, self.cells), self.batch.amounts
         if self.group:
-            blocks, size = front.n_tiles * math.ceil(self.n_slots / self.group), 4 * self.group * self.n_sums * MAX_BINS
+            blocks, size = (
+                front.n_tiles * math.ceil(self.n_slots / self.group),
+                4 * self.group * (self.n_sums * MAX_BINS + 1),
+            )
             launch(large.count_in_shared, blocks, THREADS, *arrays, amounts, self._group_argument, shared=size)
         else:
             launch(large.count_in_global, front.n_tiles * self.n_slots, THREADS, *arrays, amounts)

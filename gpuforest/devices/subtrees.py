@@ -30,7 +30,7 @@ def grow_subtrees(work: Work, arguments: tuple[Argument, ...], jobs: Array, spli
     """
     limits, processors = work.limits, cupy.cuda.Device().attributes["MultiProcessorCount"]
     n_warps, n_sums = min(len(jobs), processors * _WARPS_PER_PROCESSOR), count_sums(limits)
-    histogram_cells, squad_cells = n_sums * SOME_BINS, n_sums * squad.CHANNEL_CELLS
+    histogram_cells, squad_cells = n_sums * SOME_BINS + 1, n_sums * squad.CHANNEL_CELLS
     n_shared, overflows = max(histogram_cells, squad.SQUAD_CELLS + squad_cells), n_sums > subtrees.SHARED_SUMS
     if overflows:
         n_shared, n_warps = squad.SQUAD_CELLS, min(n_warps, max(_OVERFLOW_BYTES // (4 * histogram_cells), 1))
@@ -44,7 +44,11 @@ def grow_subtrees(work: Work, arguments: tuple[Argument, ...], jobs: Array, spli
     children, counts = cupy.empty(2 * jobs.size * splits_once, np.int64), cupy.zeros(subtrees.N_COUNTS, np.int32)
     budget = max(WARP_BUDGET // min(n_sums // 2, TINY_ROWS), 1)
     kernel = subtrees.subtree_kernel(is_usual(limits, work.entries.targets) and not overflows, overflows)
-    arguments += Argument(overflow), Argument(subtrees.Agenda(jobs.ravel(), counts, waiting, children, budget))
+    arguments += (
+        Argument(cupy.empty(2 * len(work.entries.rows), np.int32)),
+        Argument(overflow),
+        Argument(subtrees.Agenda(jobs.ravel(), counts, waiting, children, budget)),
+    )
     while True:
         launch(kernel, n_warps, WARP, *arguments, shared=4 * n_shared)
         reached = counts.get()

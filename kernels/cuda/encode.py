@@ -3,7 +3,7 @@
 import numpy as np
 from numba import cuda
 
-from ..rules.layout import MISSING, Array, Number
+from ..rules.layout import MISSING, Array
 from ..rules.primitives import u32, where
 from ..rules.table import write_border
 from .compiler import cuda_kernel

@@ -6,20 +6,21 @@ import numpy as np
 from numba import cuda
 
 from ..compiler import Compiled
-from ..rules.bins import FIRST_BIN, Bins, bin_of
+from ..rules.bins import FIRST_BIN, Bins, bin_of, bin_within
 from ..rules.gain import Scale, weight_units
 from ..rules.layout import Array, Number, Work
-from ..rules.primitives import has_dtype, i32, u32
+from ..rules.primitives import has_dtype, i32, i64, u32, u64
 from .compiler import cuda_step
-from .rows import Span, count_targets, four_from, fourfold
+from .rows import Four, Span, count_targets, four_from, fourfold
 from .warp import Crew
 
 
 class Histogram(NamedTuple):
-    """Its cells lie among those of the other crews, as their lanes do: cells (n_sums, width, n_crews)."""
+    """Its cells are (n_sums, width), from cells[first] on."""
 
     cells: Array
     crew: Crew
+    first: Any
     width: Any  # the bins, with those for missing values and for codes below and above them
     bins: Bins
 
@@ -29,18 +30,24 @@ class Addends(NamedTuple):
 
     scale: Scale
     amounts: Array  # int32 (n_targets, n_entries), for real targets
+    kept: Array  # int32 (2 * n_entries,), in small nodes: a pair for each position
     places: Array  # int32: which sum each label has; if empty, they follow the weight in order
 
 
 @cuda_step
-def histogram_of(cells: Array, crew: Crew, bins: Bins) -> Histogram:
-    return Histogram(cells, crew, i32(bins.count + FIRST_BIN + 1), bins)
+def width_of(bins: Bins) -> Number:
+    return i32(bins.count + FIRST_BIN + 1)
+
+
+@cuda_step
+def histogram_of(cells: Array, crew: Crew, room: Number, bins: Bins) -> Histogram:
+    """Each crew has `room` cells. An odd number of them spreads the crews over the banks of shared memory."""
+    return Histogram(cells, crew, i32(crew.number * room), width_of(bins), bins)
 
 
 @cuda_step
 def cell_of(histogram: Histogram, place: Number, index: Number) -> Number:
-    crew = histogram.crew
-    return u32(u32(crew.number + place * i32(histogram.width * crew.n_crews)) + index * crew.n_crews)
+    return u32(i32(histogram.first + place * histogram.width) + index)
 
 
 @cuda_step
@@ -50,10 +57,13 @@ def count_sums(work: Work, n_channels: Number) -> Number:
 
 @cuda_step
 def clear(histogram: Histogram, n_sums: Number) -> None:
-    crew = histogram.crew
-    cell, end = cell_of(histogram, 0, crew.member), cell_of(histogram, n_sums, 0)
+    """A member clears a run of cells, which needs no arithmetic for each."""
+    crew, n_cells = histogram.crew, i32(n_sums * histogram.width)
+    length = i32(u32(n_cells + crew.size - 1) // u32(crew.size)) | 1
+    first, end = cell_of(histogram, 0, crew.member * length), cell_of(histogram, n_sums, 0)
+    cell, end = i64(first), i64(min(u32(first + length), end))
     while cell < end:
-        histogram.cells[cell], cell = 0, u32(cell + crew.size * crew.n_crews)
+        histogram.cells[u64(cell)], cell = 0, cell + 1
 
 
 @cuda_step
@@ -74,7 +84,10 @@ def addend_at(work: Work, addends: Addends, position: Number) -> tuple[Number, N
     return units, addends.places[u32(label)] if len(addends.places) > 0 else i32(label + 1)
 
 
-_addends_at = fourfold(addend_at)
+@cuda_step
+def kept_addend(work: Work, addends: Addends, position: Number) -> tuple[Number, Number]:
+    """What `addend_at` gave when a small node was weighed."""
+    return addends.kept[2 * i64(position)], addends.kept[2 * i64(position) + 1]
 
 
 @cuda_step
@@ -88,9 +101,9 @@ def has_one_class(work: Work) -> Number:
 
 
 @cuda_step
-def _add_row(work: Work, histogram: Histogram, code: Number, addend: tuple[Number, Number]) -> None:
+def _add_row(work: Work, histogram: Histogram, index: Number, addend: tuple[Number, Number]) -> None:
     """Add to the sums that every forest has."""
-    (units, first), index, place = addend, bin_of(histogram.bins, code), i32(0)
+    (units, first), place = addend, i32(0)
     if has_dtype(work.entries.targets, np.float64):
         cuda.atomic.add(histogram.cells, cell_of(histogram, 1, index), first)
     elif has_one_class(work):
@@ -101,8 +114,8 @@ def _add_row(work: Work, histogram: Histogram, code: Number, addend: tuple[Numbe
 @cuda_step
 def _add_more(work: Work, addends: Addends, histogram: Histogram, n_channels: Number, row: tuple[Any, ...]) -> None:
     """Add to the sums of further outputs, and to the count of rows."""
-    position, code, (units, _) = row
-    index, channel = bin_of(histogram.bins, code), i32(has_dtype(work.entries.targets, np.float64))
+    position, index, (units, _) = row
+    channel = i32(has_dtype(work.entries.targets, np.float64))
     while (channel < n_channels) & (not has_one_class(work)):
         amount, channel = amount_at(work, addends, channel, position, units), i32(channel + 1)
         if amount != 0:
@@ -111,20 +124,31 @@ def _add_more(work: Work, addends: Addends, histogram: Histogram, n_channels: Nu
         cuda.atomic.add(histogram.cells, cell_of(histogram, n_channels + 1, index), 1)
 
 
-def adding(read_codes: Compiled) -> Compiled:
-    """The step that adds rows, given how to get codes: `read_codes(work, source, positions)`."""
+@cuda_step
+def _bins_of(bins: Bins, codes: Four) -> Four:
+    """Only missing values, zooms and random cuts leave codes outside the bins."""
+    a, b, c, d = codes
+    if (min(a, b, c, d) >= bins.low) & (max(a, b, c, d) <= bins.high):
+        return bin_within(bins, a), bin_within(bins, b), bin_within(bins, c), bin_within(bins, d)
+    return bin_of(bins, a), bin_of(bins, b), bin_of(bins, c), bin_of(bins, d)
+
+
+def adding(read_codes: Compiled, read_addend: Compiled) -> Compiled:
+    """The step that adds rows, given `read_codes(work, source, positions)` and `read_addend`, as `addend_at`."""
+    read_addends = fourfold(read_addend)
 
     def add_rows(work: Work, source: Any, rows: Span, addends: Addends, histogram: Histogram, n_channels: int) -> None:
         i, has_more = rows.first, (count_targets(work) > 1) | (work.limits.min_leaf > 1)
         while i < rows.end:
-            at = four_from(i, rows)
-            codes, loaded = read_codes(work, source, at), _addends_at(work, addends, at)
+            at, n_left = four_from(i, rows), u32(rows.end - i)
+            codes, loaded = read_codes(work, source, at), read_addends(work, addends, at)
+            indices = _bins_of(histogram.bins, codes)
             for k in range(4):
-                if u32(i + k * rows.step) < rows.end:
-                    _add_row(work, histogram, codes[k], loaded[k])
+                if k == 0 or u32(k * rows.step) < n_left:
+                    _add_row(work, histogram, indices[k], loaded[k])
             k = i32(0)
-            while has_more and k < 4 and u32(i + k * rows.step) < rows.end:
-                _add_more(work, addends, histogram, n_channels, (at[k], codes[k], loaded[k]))
+            while has_more and k < 4 and u32(k * rows.step) < n_left:
+                _add_more(work, addends, histogram, n_channels, (at[k], indices[k], loaded[k]))
                 k = i32(k + 1)
             i = u32(i + 4 * rows.step)
 

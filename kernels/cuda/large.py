@@ -6,19 +6,20 @@
 import numpy as np
 from numba import cuda
 
+from ..rules.bins import MAX_BINS
 from ..rules.gain import Sums, node_judge
 from ..rules.layout import Array, Number, Work
 from ..rules.nodes import beats, load_node
 from ..rules.primitives import i32, u32
 from . import level as fields
 from .compiler import cuda_kernel, cuda_step
-from .histogram import Addends, Histogram, adding, cell_of, clear, count_sums, histogram_of
+from .histogram import Addends, Histogram, addend_at, adding, cell_of, clear, count_sums, histogram_of
 from .level import Level, Tile, gathered_codes, gathered_of, load_best, load_bins, load_tile, scale_of
 from .rows import crew_span
 from .scan import accumulate, best_cut, best_of_lanes, closer_bins
 from .warp import WARP, ballot, count, crew_of, first_of, lane, without_first
 
-_add_rows = adding(gathered_codes)
+_add_rows = adding(gathered_codes, addend_at)
 
 
 @cuda_step
@@ -42,7 +43,7 @@ def _block_slots(level: Level, group: Number) -> tuple[Tile, Number, Number]:
 def _add_tile(work: Work, level: Level, amounts: Array, tile: Tile, slot: Number, histogram: Histogram) -> None:
     source = gathered_of(level, tile, level.slots[tile.number, slot, fields.SOURCE])
     rows = crew_span(histogram.crew, tile.start, tile.end, histogram.crew.member < histogram.crew.size)
-    addends = Addends(scale_of(work, level, tile.number), amounts, level.counts[:0])
+    addends = Addends(scale_of(work, level, tile.number), amounts, level.counts[:0], level.counts[:0])
     _add_rows(work, source, rows, addends, histogram, work.limits.n_channels)
 
 
@@ -53,7 +54,8 @@ def count_in_shared(work: Work, level: Level, cells: Array, amounts: Array, grou
     if n_taken <= 0:
         return
     crew, n_sums = crew_of(cuda.threadIdx.x, cuda.blockDim.x, n_taken), count_sums(work, work.limits.n_channels)
-    histogram = histogram_of(cuda.shared.array(0, np.int32), crew, load_bins(level.slots[tile.number, slot]))
+    bins = load_bins(level.slots[tile.number, slot])
+    histogram = histogram_of(cuda.shared.array(0, np.int32), crew, n_sums * MAX_BINS + 1, bins)
     if crew.member < crew.size:
         clear(histogram, n_sums)
     cuda.syncthreads()
@@ -74,7 +76,7 @@ def count_in_global(work: Work, level: Level, cells: Array, amounts: Array) -> N
     tile, n_taken, slot = _block_slots(level, i32(1))
     if n_taken > 0:
         crew, bins = crew_of(cuda.threadIdx.x, cuda.blockDim.x, 1), load_bins(level.slots[tile.number, slot])
-        _add_tile(work, level, amounts, tile, slot, histogram_of(cells[tile.number, slot], crew, bins))
+        _add_tile(work, level, amounts, tile, slot, histogram_of(cells[tile.number, slot], crew, 0, bins))
 
 
 @cuda_kernel
@@ -84,7 +86,7 @@ def scan_slots(work: Work, level: Level, cells: Array) -> None:
     slot, node = level.slots[number, cuda.blockIdx.y], load_node(level.jobs, number)
     if slot[fields.SOURCE] < 0:
         return
-    histogram = histogram_of(cells[number, cuda.blockIdx.y], crew_of(lane(), WARP, 1), load_bins(slot))
+    histogram = histogram_of(cells[number, cuda.blockIdx.y], crew_of(lane(), WARP, 1), 0, load_bins(slot))
     heaviest = accumulate(work, histogram, limits.n_channels, True)
     cuda.syncwarp()
     weight, scale = histogram.cells[histogram.width - 1], scale_of(work, level, number)

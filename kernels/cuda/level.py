@@ -46,7 +46,8 @@ class Level(NamedTuple):
     state: Array  # int32 (n_nodes, STATE_FIELDS)
     windows: Array  # int32 (n_nodes, WINDOW_FIELDS, the widest window)
     slots: Array  # int32 (n_nodes, n_slots, SLOT_FIELDS)
-    gathered: Array  # uint16 (n_entries * the widest window,); see Gathered
+    constant: Array  # int64, for every TILE_ROWS-th position: which of the first 64 features are constant in its node
+    gathered: Array  # uint16 (n_entries * the widest window,); see `gathered_of`
     counts: Array  # int32 (COUNT_FIELDS,)
 
 
@@ -59,8 +60,7 @@ class Tile(NamedTuple):
 class Gathered(NamedTuple):
     """A column of a tile's window. Rows lie far apart in the table, so a round fetches them once and keeps these."""
 
-    codes: Array  # by position in the tile; a row's codes lie together
-    start: Any  # of the tile
+    codes: Array  # by position
 
 
 @cuda_step
@@ -81,19 +81,16 @@ def thread_rows(tile: Tile) -> Span:
 
 @cuda_step
 def gathered_of(level: Level, tile: Tile, column: Number) -> Gathered:
-    first, n_columns = i64(tile.start) * level.windows.shape[2] + column, u32(level.state[tile.number, WINDOW_SIZE])
-    return Gathered(level.gathered[u64(first) :: max(n_columns, u32(1))], tile.start)
-
-
-@cuda_step
-def gathered_index(gathered: Gathered, position: Number) -> Number:
-    return u32(position - gathered.start)
+    """A tile's codes lie together, row by row, from its first position times the widest window on."""
+    n_columns = max(u32(level.state[tile.number, WINDOW_SIZE]), u32(1))
+    first = u64(i64(tile.start) * (level.windows.shape[2] - n_columns) + column)
+    return Gathered(level.gathered[first::n_columns])
 
 
 @fourfold
 @cuda_step
 def gathered_codes(work: Work, gathered: Gathered, position: Number) -> Number:
-    return i32(gathered.codes[gathered_index(gathered, position)])
+    return i32(gathered.codes[position])
 
 
 @cuda_step

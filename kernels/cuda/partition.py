@@ -52,14 +52,14 @@ def _find_sides(work: Work, level: Level, tile: Tile, tree: Number, split: Split
     window, column = level.windows[tile.number, fields.WINDOW_FEATURE], column_of(work, tree, split.feature)
     in_window = ballot(lane() < level.state[tile.number, fields.WINDOW_SIZE] and window[lane()] == split.feature)
     gathered, rows = fields.gathered_of(level, tile, max(first_of(in_window), 0)), thread_rows(tile)
-    low, high, top, lefts, inside, bit, i = i32(0), i32(MISSING), i32(0), u32(0), u32(0), u32(1), rows.first
+    low, high, top, lefts, n_rows, i = i32(0), i32(MISSING), i32(0), u32(0), u32(0), rows.first
     while i < rows.end:
         at = four_from(i, rows)
         for code in fields.gathered_codes(work, gathered, at) if in_window else codes_at(work, column, at):
             (low, high), top = widen_parting(low, high, code, split.cut), max(top, code)
-            lefts = u32(lefts | bit) if goes_left(code, split.cut) else lefts
-            inside = u32(inside | bit) if i < rows.end else inside
-            bit, i = u32(bit << 1), u32(i + rows.step)
+            lefts, n_rows = u32(lefts | u32(u32(goes_left(code, split.cut)) << n_rows)), u32(n_rows + 1)
+        i = u32(i + 4 * rows.step)
+    inside = u32((1 << u32(tile.end + rows.step - 1 - rows.first) // rows.step) - 1)
     low, high, has_missing = lanes_max(low, WARP), lanes_min(high, WARP), ballot(top == MISSING) != 0
     if lane() == 0:
         cuda.atomic.max(found, LOW, low)

@@ -121,14 +121,15 @@ _stored_codes, _ranks = fourfold(_stored_code), fourfold(_rank)
 
 
 @cuda_step
-def code_of(work: Work, column: Column, row: Number) -> Number:
-    code = i32(column.codes[u32(row)])
+def code_at(work: Work, column: Column, position: Number) -> Number:
+    code = _stored_code(work, column, position)
     return _rank(work, column, code) if column.ranks >= 0 else code
 
 
 @cuda_step
-def code_at(work: Work, column: Column, position: Number) -> Number:
-    return code_of(work, column, work.entries.rows[u32(position)])
+def pair_of_codes(work: Work, column: Column, first_row: Number, second_row: Number) -> tuple[Number, Number]:
+    a, b = i32(column.codes[u32(first_row)]), i32(column.codes[u32(second_row)])
+    return (_rank(work, column, a), _rank(work, column, b)) if column.ranks >= 0 else (a, b)
 
 
 @cuda_step

@@ -5,7 +5,7 @@ from ..rules.finish import Team
 from ..rules.gain import NO_GAIN, Sides, Sums, scoring
 from ..rules.layout import Number, Work
 from ..rules.nodes import MISSING_LEFT, Node, Split
-from ..rules.primitives import f32, i32, reinterpret, u32, where
+from ..rules.primitives import f32, i32, i64, reinterpret, u32, u64, where
 from ..rules.random import priority
 from .compiler import cuda_step
 from .histogram import Histogram, cell_of, count_sums, has_one_class
@@ -31,28 +31,28 @@ _LOWEST, _HIGHEST = -(2**31), 2**31 - 1
 
 @cuda_step
 def _stretch(histogram: Histogram, works: Number) -> Span:
-    """The cells of the member's run of bins, in sum 0. Runs of odd length start in different banks."""
+    """The member's run of bins. Runs of odd length start in different banks."""
     crew = histogram.crew
     length = i32(u32(histogram.width + crew.size - 1) // u32(crew.size)) | 1
-    end = min(i32((crew.member + 1) * length), histogram.width) if works else i32(0)
-    return span(cell_of(histogram, 0, crew.member * length), cell_of(histogram, 0, end), crew.n_crews)
+    return span(crew.member * length, min(i32((crew.member + 1) * length), histogram.width) if works else 0, 1)
 
 
 @cuda_step
 def _accumulate_sum(histogram: Histogram, bins: Span, place: Number, adds_weight: Number) -> Number:
     """Returns the member's largest count."""
-    cells, offset = histogram.cells, u32(cell_of(histogram, place, 0) - cell_of(histogram, 0, 0))
+    cells, first = histogram.cells, i64(cell_of(histogram, place, bins.first))
     total = largest = cells.dtype.type(0)
-    cell = bins.first
-    while cell < bins.end:
-        amount = cells[u32(cell + offset)]
+    cell, end = first, first + (i64(bins.end) - i64(bins.first))
+    while cell < end:
+        amount = cells[u64(cell)]
+        total, largest, cell = cells.dtype.type(total + amount), max(largest, amount), cell + 1
+    total, cell, weight_cell = crew_sum_before(histogram.crew, total), first, i64(cell_of(histogram, 0, bins.first))
+    while cell < end:
+        amount = cells[u64(cell)]
         if adds_weight:
-            cells[cell] += amount
-        total, largest, cell = cells.dtype.type(total + amount), max(largest, amount), u32(cell + bins.step)
-    total, cell = crew_sum_before(histogram.crew, total), bins.first
-    while cell < bins.end:
-        total = cells.dtype.type(total + cells[u32(cell + offset)])
-        cells[u32(cell + offset)], cell = total, u32(cell + bins.step)
+            cells[u64(weight_cell)] += amount
+        cells[u64(cell)] = total = cells.dtype.type(total + amount)
+        cell, weight_cell = cell + 1, weight_cell + 1
     return largest
 
 

@@ -11,7 +11,7 @@ from ..rules.layout import MISSING, Array, Number, Work
 from ..rules.nodes import Node, Split, beats, no_split, wants_candidate
 from ..rules.primitives import i32, u32
 from .compiler import cuda_step
-from .histogram import adding, clear, count_sums, histogram_of
+from .histogram import adding, clear, count_sums, histogram_of, kept_addend, width_of
 from .rows import codes_at, column_of, crew_span, ranging
 from .scan import accumulate, best_cut, best_of_lanes, closer_bins
 from .walk import Walk, advance, goes_on, list_features, offered
@@ -21,7 +21,7 @@ from .weigh import Weighing
 TRIAL_FIELDS = 2 + len(Bins._fields)  # a feature, whether it has missing values, and its bins
 _MOST_CREWS = WARP // 2  # more would have one lane each, and leave up to half of the warp idle
 
-_code_range, _add_rows = ranging(codes_at), adding(codes_at)
+_code_range, _add_rows = ranging(codes_at), adding(codes_at, kept_addend)
 
 
 @cuda_step
@@ -68,15 +68,15 @@ def _try_trials(
     """All lanes have the same `best`."""
     sums, n_rows = weighing.sums, i32(node.end - node.start)
     n_sums = count_sums(work, sums.n_channels)
-    widest = histogram_of(cells, crew_of(0, 1, 1), lay_bins(0, MISSING, n_rows)).width
-    room = min(i32(u32(len(cells)) // u32(n_sums * widest)), i32(_MOST_CREWS))
+    n_cells = i32(n_sums * width_of(lay_bins(0, MISSING, n_rows)))
+    room = min(i32(u32(len(cells)) // u32(n_cells | 1)), i32(_MOST_CREWS))
     while n_trials > 0:
         cuda.syncwarp()
         crew = _crew_for(n_trials, room)
         n_trials, works = i32(n_trials - crew.n_crews), crew.member < crew.size
         own = trials[u32(n_trials + crew.number)]
         feature, has_missing, split = own[0], own[1] != 0, no_split()
-        histogram = histogram_of(cells, crew, Bins(own[2], own[3], own[4], own[5]))
+        histogram = histogram_of(cells, crew, n_cells | 1, Bins(own[2], own[3], own[4], own[5]))
         if works:
             clear(histogram, n_sums)
         cuda.syncwarp()

@@ -33,9 +33,21 @@ from .queues import LAST_QUEUE, N_QUEUES, Queues, next_queue, pop, popped_node, 
 from .rows import as_usual, code_at, column_of, copy_entries, copy_entry, team_span
 from .scan import direction_of
 from .small import TRIAL_FIELDS, search_small
-from .squad import SQUAD_CELLS, SQUAD_NODES, TEAM_LANES, search_squad, squad_of
+from .squad import SQUAD_CELLS, SQUAD_NODES, TEAM_LANES, Squad, search_squad
 from .walk import NOTED_FEATURES, Walk
-from .warp import WARP, ballot, count, count_before, from_lane, lane, lanes_max, lanes_min, team_ballot, team_of
+from .warp import (
+    WARP,
+    ballot,
+    count,
+    count_before,
+    from_lane,
+    lane,
+    lanes_max,
+    lanes_min,
+    team_ballot,
+    team_number,
+    team_of,
+)
 from .weigh import Memory, Weighing, weigh
 
 SHARED_SUMS = 16  # more sums than this go to global memory
@@ -59,6 +71,7 @@ class Bench(NamedTuple):
 
     spare: Entries
     amounts: Array  # as in Addends
+    kept: Array
     memory: Memory
     trials: Array  # as in `search_small`
     queues: Queues
@@ -113,7 +126,7 @@ def _split_small(work: Work, bench: Bench, walk: Walk) -> Number:
     team = team_of(WARP)
     place = pop(team, bench.queues, LAST_QUEUE)[0]
     node = load_node(bench.queues.jobs, place)
-    weighing = weigh(work, team, node, bench.amounts, bench.memory)
+    weighing = weigh(work, team, node, bench.amounts, bench.kept, bench.memory)
     split, n_steps = search_small(work, node, weighing, bench.memory.cells, walk, bench.trials)
     _take_split(work, team, bench, place, weighing, split)
     return i64(n_steps) * (node.end - node.start + _NODE_ROWS)
@@ -125,8 +138,8 @@ def _split_squad(work: Work, bench: Bench, queue: Number, shared: Array, cells: 
     team, size = team_of(TEAM_LANES), i32(2 << queue)
     place, works = pop(team, bench.queues, queue)
     node = popped_node(bench.queues, place, works)
-    weighing = weigh(work, team, node, bench.amounts, bench.memory)
-    split, n_steps = search_squad(work, team, squad_of(team, node, size, shared, cells), weighing)
+    weighing = weigh(work, team, node, bench.amounts, bench.kept, bench.memory)
+    split, n_steps = search_squad(work, team, Squad(node, size, team_number(team), shared, cells), weighing)
     _take_split(work, team, bench, place, weighing, split)
     return i64(lanes_max(n_steps, WARP)) * (SQUAD_NODES * size + _NODE_ROWS)
 
@@ -168,7 +181,9 @@ def _grow(work: Work, bench: Bench, walk: Walk, shared: Array, squad_cells: Arra
 def subtree_kernel(usual: bool, overflows: bool) -> Compiled:
     """A kernel for limits that are `usual` or not, and sums that do or do not fit shared memory."""
 
-    def grow_subtrees(work: Work, spare: Entries, amounts: Array, overflow: Memory, agenda: Agenda) -> None:
+    def grow_subtrees(
+        work: Work, spare: Entries, amounts: Array, kept: Array, overflow: Memory, agenda: Agenda
+    ) -> None:
         """Grid: blocks of one warp, which take jobs until none is left or the launch is interrupted."""
         shared, warp = cuda.shared.array(0, np.int32), u32(cuda.blockIdx.x)
         constant, lengths = cuda.shared.array((2, NOTED_FEATURES), np.int32), cuda.shared.array(N_QUEUES, np.int32)
@@ -185,7 +200,7 @@ def subtree_kernel(usual: bool, overflows: bool) -> Compiled:
             squad_cells = overflow.cells[warp]
             memory = Memory(squad_cells, overflow.places[warp], overflow.zeros[warp])
         trials = cuda.shared.array((WARP, TRIAL_FIELDS), np.int32)
-        bench = Bench(spare, amounts, memory, trials, Queues(agenda.waiting.jobs[warp], lengths), agenda)
+        bench = Bench(spare, amounts, kept, memory, trials, Queues(agenda.waiting.jobs[warp], lengths), agenda)
         walk = Walk(cuda.shared.array((2, WARP), np.int32), constant, i32(0), i32(0), i32(0))
         _grow(as_usual(work) if usual else work, bench, walk, shared, squad_cells)
         cuda.syncwarp()

@@ -7,12 +7,13 @@ from ..rules.bins import first_bins, varies
 from ..rules.gain import TILE_ROWS, in_node_units, target_units, weight_units
 from ..rules.layout import MISSING, Array, Number, Work
 from ..rules.nodes import Node, load_node, no_split, store_node, wants_candidate
-from ..rules.primitives import i32, u32
+from ..rules.primitives import i32, i64, u32
 from . import level as fields
 from .compiler import cuda_kernel, cuda_step
-from .level import Gathered, Level, Tile, count_tiles, gathered_index, gathered_of, load_tile, thread_rows
+from .level import Gathered, Level, Tile, count_tiles, gathered_of, load_tile, thread_rows
 from .rows import Column, Four, codes_at, column_of, crew_span, extremes, feature_at, four_from, ranging, span
-from .warp import WARP, ballot, count, count_before, crew_of, first_of, from_lane, lane, lanes_max, lanes_min
+from .walk import NOTED_FEATURES
+from .warp import WARP, ballot, count, count_before, crew_of, first_of, from_lane, lane, lanes_max, lanes_min, lanes_sum
 
 _SAMPLED_ROWS = 8
 
@@ -29,10 +30,31 @@ def _seen_to_vary(work: Work, node: Node, feature: Number) -> Number:
 
 
 @cuda_step
+def _first_note(position: Number) -> Number:
+    """In `Level.constant`, at or after a position. A large node holds at least one, and so its children inherit it."""
+    return u32(position + TILE_ROWS - 1) // u32(TILE_ROWS)
+
+
+@cuda_step
+def _bit_of(feature: Number) -> Number:
+    return i64(1) << feature if u32(feature) < NOTED_FEATURES else i64(0)
+
+
+@cuda_step
+def _note_constant(level: Level, node: Node, feature: Number, is_constant: Number) -> None:
+    """Spare the node's descendants from fetching these features again."""
+    bits = lanes_sum(_bit_of(feature) if is_constant else i64(0), WARP)
+    if bits != 0:
+        for note in range(_first_note(node.start) + lane(), _first_note(node.end), WARP):
+            level.constant[note] |= bits
+
+
+@cuda_step
 def _choose_window(work: Work, level: Level, number: Number, node: Node, first: Number, n_found: Number) -> None:
     """The window goes from position `first` until it is sure to fill the slots, or to hold enough candidates."""
     window, position = level.windows[number], i32(first + lane())
     feature = feature_at(work, node, position)
+    feature = i32(-1) if level.constant[_first_note(node.start)] & _bit_of(feature) else feature
     n_sure, real = count_before(ballot(_seen_to_vary(work, node, feature)), lane()), ballot(feature >= 0)
     column = count_before(real, lane())
     inside = (n_sure < level.slots.shape[1]) & wants_candidate(work.limits, n_found + n_sure, position)
@@ -101,7 +123,7 @@ def _gather(work: Work, ends: tuple[Column, Gathered], positions: Four) -> Four:
     column, gathered = ends
     codes = codes_at(work, column, positions)
     for k in range(4):
-        gathered.codes[gathered_index(gathered, positions[k])] = codes[k]
+        gathered.codes[positions[k]] = codes[k]
     return codes
 
 
@@ -153,14 +175,16 @@ def fill_slots(work: Work, level: Level) -> None:
     state, slots, window = level.state[number], level.slots[number], level.windows[number]
     is_open = state[fields.POSITION] != fields.DONE and fields.spread_of(level, number) > 0
     n_found, feature, position, low, high, has_missing = state[fields.N_FOUND], i32(0), i32(0), i32(0), i32(0), i32(0)
-    if is_open and lane() < state[fields.WINDOW_SIZE]:
+    node, is_fetched = load_node(level.jobs, number), is_open and lane() < state[fields.WINDOW_SIZE]
+    if is_fetched:
         feature, position, low, high, has_missing = window[:, lane()]
     varying = varies(low, high, has_missing > 0)
+    _note_constant(level, node, feature, is_fetched & (not varying))
     slot = count_before(ballot(varying), lane())
     wanted = varying & wants_candidate(work.limits, n_found + slot, position)
     taken, left_over = ballot(wanted & (slot < len(slots))), ballot(wanted & (slot >= len(slots)))
     if wanted and slot < len(slots):
-        node, own = load_node(level.jobs, number), slots[slot]
+        own = slots[slot]
         bins = first_bins(work.limits, features.levels, features.starts[feature], node, feature, low, high)
         fields.store_bins(own, bins)
         own[fields.SOURCE], own[fields.FEATURE], own[fields.SLOT_MISSING] = lane(), feature, has_missing

@@ -9,9 +9,9 @@ from ..rules.finish import Team
 from ..rules.gain import Scale, Sums, in_node_units, node_judge, node_scale, target_units, weight_units
 from ..rules.layout import Array, Number, Work
 from ..rules.nodes import Node
-from ..rules.primitives import f64, has_dtype, i32, u32
+from ..rules.primitives import f64, has_dtype, i32, i64, u32
 from .compiler import cuda_step
-from .histogram import Addends
+from .histogram import Addends, addend_at
 from .rows import extremes, team_span
 from .warp import count, count_before, lanes_max, lanes_min, lanes_sum, team_ballot, team_number
 
@@ -28,6 +28,7 @@ class Weighing(NamedTuple):
     sums: Sums
     addends: Addends
     weight: Any  # in the node's units
+    first_total: Any  # the sum of the first channel, unless the targets are labels
     origin: Any  # of the last channel
 
 
@@ -83,16 +84,19 @@ def _number_classes(work: Work, team: Team, node: Node, places: Array) -> Number
 
 
 @cuda_step
-def _total_weight(work: Work, team: Team, node: Node, scale: Scale) -> Number:
+def _keep_addends(work: Work, team: Team, node: Node, addends: Addends) -> tuple[Number, Number]:
+    """Work out once what each row adds, rather than for each feature. Returns the sums of both parts."""
     rows = team_span(team, node)
-    total, i = i32(0), rows.first
+    weight, total, i = i32(0), i32(0), rows.first
     while i < rows.end:
-        total, i = i32(total + weight_units(work.entries.weights[i], scale)), u32(i + rows.step)
-    return lanes_sum(total, team.size)
+        addends.kept[2 * i64(i)], addends.kept[2 * i64(i) + 1] = units, first = addend_at(work, addends, i)
+        weight, total, i = i32(weight + units), i32(total + first), u32(i + rows.step)
+    cuda.syncwarp()
+    return lanes_sum(weight, team.size), lanes_sum(total, team.size)
 
 
 @cuda_step
-def weigh(work: Work, team: Team, node: Node, amounts: Array, memory: Memory) -> Weighing:
+def weigh(work: Work, team: Team, node: Node, amounts: Array, kept: Array, memory: Memory) -> Weighing:
     """Of a node that is not pure."""
     places, zeros = memory.places[team_number(team)], memory.zeros[team_number(team)]
     heaviest = lanes_max(extremes(work.entries.weights, node.start, team_span(team, node))[1], team.size)
@@ -102,7 +106,7 @@ def weigh(work: Work, team: Team, node: Node, amounts: Array, memory: Memory) ->
     elif has_dtype(work.entries.targets, np.int32):
         n_channels = _number_classes(work, team, node, places)
     cuda.syncwarp()
-    weight = _total_weight(work, team, node, scale)
+    addends = Addends(scale, amounts, kept, places)
+    weight, first_total = _keep_addends(work, team, node, addends)
     judge = node_judge(work.limits, node, scale, weight, work.trees.min_weight[u32(node.tree)], origin)
-    sums = Sums(n_channels, i32(n_channels + 1), zeros, judge)
-    return Weighing(sums, Addends(scale, amounts, places), weight, origin)
+    return Weighing(Sums(n_channels, i32(n_channels + 1), zeros, judge), addends, weight, first_total, origin)

@@ -54,10 +54,15 @@ def first_bins(
 
 
 @rule
+def bin_within(bins: Bins, code: Number) -> Number:
+    """For a code from `low` to `high`."""
+    return i32(i32((code - bins.low) * bins.scale + ((FIRST_BIN << 16) + 0xFFFF)) >> 16)
+
+
+@rule
 def bin_of(bins: Bins, code: Number) -> Number:
-    inside = i32(i32((code - bins.low) * bins.scale + ((FIRST_BIN << 16) + 0xFFFF)) >> 16)
     above = where(code == MISSING, i32(0), bins.count + FIRST_BIN)
-    return where(code > bins.high, above, where(code < bins.low, i32(1), inside))
+    return where(code > bins.high, above, where(code < bins.low, i32(1), bin_within(bins, code)))
 
 
 @rule

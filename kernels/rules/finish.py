@@ -94,15 +94,11 @@ def write_leaf(work: Work, leaves: LeafWork, leaf_at: Array, leaf: Number, tree:
 
 
 @rule
-def _positions(start: Number, end: Number, team: Team) -> range:
-    return range(u32(start + team.member), u32(end), u32(team.size))
-
-
-@rule
 def _extremes(values: Array, start: Number, end: Number, team: Team) -> tuple[Number, Number]:
     low = high = values[u32(start)]
-    for position in _positions(start, end, team):
-        low, high = min(low, values[position]), max(high, values[position])
+    i = u32(start + team.member)
+    while i < u32(end):
+        low, high, i = min(low, values[i]), max(high, values[i]), u32(i + team.size)
     return f64(-team_max(team, -low)), f64(team_max(team, high))
 
 
@@ -126,9 +122,10 @@ def _average_channel(work: LeafWork, leaf: Number, channel: Number, unit: Number
     low, high = _extremes(targets, start, end, team)
     first = second = 0.0
     if low < high:
-        for position in _positions(start, end, team):
-            fraction = (targets[position] - low) / (high - low)
-            amount = mul(_whole(mul(unit, work.entries.weights[position])), fraction)
+        i = u32(start + team.member)
+        while i < u32(end):
+            fraction = (targets[i] - low) / (high - low)
+            amount, i = mul(_whole(mul(unit, work.entries.weights[i])), fraction), u32(i + team.size)
             first, second = first + _whole(amount), second + _whole(mul(amount, fraction))
         first, second = team_sum(team, first) / weight, team_sum(team, second) / weight
     if team.member == 0:
@@ -143,8 +140,10 @@ def _average_channel(work: LeafWork, leaf: Number, channel: Number, unit: Number
 @rule
 def _share_classes(work: LeafWork, leaf: Number, unit: Number, weight: Number, team: Team) -> None:
     row, entries = work.value_rows[leaf], work.entries
-    for position in _positions(work.bounds[leaf], work.bounds[leaf + 1], team):
-        team_add(work.values, row, i32(entries.targets[0, position]), _whole(mul(unit, entries.weights[position])))
+    i = u32(work.bounds[leaf] + team.member)
+    while i < u32(work.bounds[leaf + 1]):
+        team_add(work.values, row, i32(entries.targets[0, i]), _whole(mul(unit, entries.weights[i])))
+        i = u32(i + team.size)
     team_sum(team, 0.0)
     for channel in range(team.member, work.values.shape[1], team.size):
         work.values[row, channel] /= weight
@@ -156,8 +155,9 @@ def describe_leaf(work: LeafWork, leaf: Number, team: Team) -> None:
     start, end, entries = work.bounds[leaf], work.bounds[leaf + 1], work.entries
     heaviest = _extremes(entries.weights, start, end, team)[1]
     unit, whole, variance = power_below(mul(heaviest, end - start), 52), 0, 0.0
-    for position in _positions(start, end, team):
-        whole += i64(mul(unit, entries.weights[position]) + 0.5)
+    i = u32(start + team.member)
+    while i < u32(end):
+        whole, i = whole + i64(mul(unit, entries.weights[i]) + 0.5), u32(i + team.size)
     weight = team_sum(team, f64(whole))
     if work.classes[leaf] == MIXED:
         if has_dtype(entries.targets, np.int32):

@@ -74,18 +74,18 @@ def may_split(limits: Limits, n_rows: Number, depth: Number) -> Number:
 @rule
 def wants_candidate(limits: Limits, n_found: Number, position: Number) -> Number:
     """Whether a node with `n_found` varying features looks at the next position of its walk."""
-    return (n_found < limits.max_features) & ((n_found == 0) | (position < 8 * limits.max_features))
+    return (n_found < limits.max_features) & ((n_found == 0) | (position >> 3 < limits.max_features))
 
 
 @rule
 def goes_left(code: Number, cut: Number) -> Number:
-    return (code <= (cut & MISSING)) | ((code == MISSING) & (cut >= MISSING_LEFT))
+    return (code <= i32(cut & MISSING)) | ((code == MISSING) & (cut >= MISSING_LEFT))
 
 
 @rule
 def widen_parting(low: Number, high: Number, code: Number, cut: Number) -> tuple[Number, Number]:
     """Take a code into a `Parting`'s low and high, which start as (0, MISSING)."""
-    left = code <= (cut & MISSING)
+    left = code <= i32(cut & MISSING)
     return where(left, max(low, code), low), where(left, high, min(high, code))
 
 
