@@ -11,8 +11,9 @@ from pathlib import Path
 import pytest
 
 from bench import gpu
-from bench.gpu import equality, sanitize, steps
+from bench.gpu import equality, steps
 from bench.gpu.report import Report
+from bench.gpu.sanitize import run_sanitizers
 
 
 def run(tmp_path, only):
@@ -63,6 +64,7 @@ def test_the_deadline_ends_a_step_and_keeps_what_it_measured(tmp_path):
     script = """if True:
         import sys, time, pathlib
         from bench.gpu.report import Report
+from bench.gpu.sanitize import run_sanitizers
         report = Report(pathlib.Path(sys.argv[1]), 1)
         with report.step("slow") as note:
             note(fit=1.5)
@@ -80,7 +82,7 @@ def test_sanitizers_run_side_by_side_and_are_cut_off(tmp_path, monkeypatch):
     program.write_text('#!/bin/sh\necho PASSED\ncase "$2" in memcheck) sleep 600;; racecheck) exit 1;; esac\n')
     program.chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
-    sanitize.sanitize(Report(tmp_path / "out.json", 2))
+    run_sanitizers(Report(tmp_path / "out.json", 2))
     found = json.loads((tmp_path / "out.json").read_text())["steps"].values()
     outcomes = [(step["tests_passed"], step["cut_off"], "error" in step) for step in found]
     assert outcomes == [(1, True, False), (1, False, True), (1, False, False)]

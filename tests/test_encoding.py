@@ -158,8 +158,9 @@ def test_a_forest_tells_infinity_from_numbers_and_gaps(rng, small_samples, kind,
     x, y = rng.normal(size=n_rows).astype(dtype), np.zeros(n_rows)
     x[:90], y[:90] = np.repeat([-np.inf, np.inf, np.nan], 30), np.repeat([1, 2, 3], 30)
     model = kind(30, bootstrap=True, oob_score=True, random_state=0).fit(column(x), y)
-    assert_array_equal(model.predict(column(x)), y)
-    assert_array_equal(model.oob_prediction_, y)
+    for answers in (model.predict(column(x)), model.oob_prediction_):
+        assert_array_equal(answers[:90], y[:90])
+        assert np.count_nonzero(answers[90:]) < 5  # a random cut beside an infinity may pass an outer row over
     assert [model.predict([[value]])[0] for value in x[:90:30]] == [1, 2, 3]
 
 

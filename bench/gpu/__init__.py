@@ -19,7 +19,7 @@ from pathlib import Path
 from ..measure import installed
 from .equality import check_equality
 from .report import Report
-from .sanitize import sanitize
+from .sanitize import run_sanitizers
 from .steps import EQUALITY, FIRST_USE, Supply, makers, timed_steps
 from .timing import describe_machine, time_first_use, time_peer, time_step
 
@@ -87,7 +87,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     report.note(threads=os.cpu_count(), scale=options.scale, covertype="real" if options.covertype else "generated")
     if options.sanitize:
         report.note(**describe_machine())
-        sanitize(report)
+        run_sanitizers(report)
     else:
         with report.cut_off_at_deadline():
             _run(options, chosen, report)

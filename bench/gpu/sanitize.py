@@ -31,7 +31,7 @@ def _stop(run: subprocess.Popen[bytes]) -> None:
         run.wait()
 
 
-def sanitize(report: Report) -> None:
+def run_sanitizers(report: Report) -> None:
     program = shutil.which("compute-sanitizer") or sys.exit("compute-sanitizer, of the CUDA toolkit, is not on PATH.")
     root, environment = Path(__file__).parents[2], os.environ | {"CI": "true", "PYTHONUNBUFFERED": "1"}
     with contextlib.ExitStack() as stack:
