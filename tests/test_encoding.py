@@ -164,6 +164,13 @@ def test_a_forest_tells_infinity_from_numbers_and_gaps(rng, small_samples, kind,
     assert [model.predict([[value]])[0] for value in x[:90:30]] == [1, 2, 3]
 
 
+def test_infinities_after_a_chunk_of_gaps_have_levels():
+    x, cpu = np.full(300_000, np.nan, np.float32), choose_device("cpu", 1)
+    x[200_000:], cpu.chunk_cells = 1, 100_000
+    x[250_000:250_002] = np.inf, -np.inf
+    assert_array_equal(learn(column(x), cpu)[-1][249_999:250_002, 0], [1, 2, 0])
+
+
 def test_a_new_infinity_goes_with_the_outermost_numbers(rng):
     """The split that sets the gaps apart has a threshold of infinity."""
     x = np.r_[rng.normal(size=100), [np.nan] * 50]

@@ -15,7 +15,7 @@ from ..devices.order import copy_into, repays_kernel
 from ..kernels.cpu.sketch import write_borders
 from ..kernels.rules.layout import SPARE_CODES, Array
 from ..kernels.rules.primitives import LANES
-from ..tables import Schema, Table
+from ..tables import Table
 
 _FEWEST_ROWS = 528  # in a chunk; a power of two would make its columns collide in the cache
 _SHARED_CELLS = 1 << 17  # fewer are not worth another thread
@@ -34,14 +34,6 @@ class Coded(NamedTuple):
     encoding: Encoding
     codes: Array  # uint16 (n_rows, n_features), followed in memory by SPARE_CODES
     columns: Array  # their transpose, which large nodes on the CPU read faster; or empty
-
-
-def refuse_infinity(chunk: Array, schema: Schema) -> None:
-    xp = array_module(chunk)
-    infinite = xp.isinf(chunk)
-    if infinite.any():
-        name = schema.names[int(xp.argmax(infinite.any(axis=0)))]
-        raise ValueError(f"Input X contains infinity in column {name!r}. Replace it with NaN or a finite number.")
 
 
 def gpu_steps() -> ModuleType:

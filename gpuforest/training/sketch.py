@@ -92,8 +92,7 @@ class _Tails:
             n_waiting = sum(part.shape[1] for part in self._parts)
             if n_waiting > (6 * self._count if self._bounds else 0):
                 self._parts = [known := self.extremes()]
-                # NaN: the feature has had no number yet
-                self._bounds = np.fmin(known[:, self._count - 1], np.inf), np.fmax(known[:, -1], -np.inf)
+                self._bounds = known[:, self._count - 1].copy(), known[:, -1].copy()
 
     def extremes(self) -> Array:
         return _extremes(self._parts)

@@ -29,7 +29,9 @@ def sum_hashes(columns: Array, start: Number) -> Number:
 def sift(values: Array, lows: Array, highs: Array, seen: Array) -> Number:
     """Keep in each row of `values` only its numbers below `low` or above `high`, but neither of those two.
 
-    Rows are padded with NaN, and the most that any keeps is returned.
+    The two are NaN if a feature has had no number yet. Rows are padded with NaN, and the most that any keeps is
+    returned.
+
     Most repeats go too: `seen`, zeroed int32 (SEEN_SIZE,), has by hash the place where a number was last kept.
     """
     n_features, n_values = values.shape
@@ -39,7 +41,8 @@ def sift(values: Array, lows: Array, highs: Array, seen: Array) -> Number:
         n_outside, n_whole = i64(0), n_values & -LANES
         for i in range(0, n_whole, LANES):
             some = load(own, i)
-            outside = ((some < low) | (some > high)) & (some != low) & (some != high)
+            known = ((some > low) & (some < high)) | (some == low) | (some == high)
+            outside = (some == some) & (known ^ True)
             store_chosen(own, n_outside, some, outside)
             n_outside += count_set(outside)
         n_kept = i64(0)
