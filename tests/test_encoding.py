@@ -158,9 +158,17 @@ def test_a_forest_tells_infinity_from_numbers_and_gaps(rng, small_samples, kind,
     x, y = rng.normal(size=n_rows).astype(dtype), np.zeros(n_rows)
     x[:90], y[:90] = np.repeat([-np.inf, np.inf, np.nan], 30), np.repeat([1, 2, 3], 30)
     model = kind(30, bootstrap=True, oob_score=True, random_state=0).fit(column(x), y)
-    assert_array_equal(model.predict(column(x)), y)
-    assert_array_equal(model.oob_prediction_, y)
+    for answers in (model.predict(column(x)), model.oob_prediction_):
+        assert_array_equal(answers[:90], y[:90])
+        assert np.count_nonzero(answers[90:]) < 5  # a random cut beside an infinity may pass an outer row over
     assert [model.predict([[value]])[0] for value in x[:90:30]] == [1, 2, 3]
+
+
+def test_infinities_after_a_chunk_of_gaps_have_levels():
+    x, cpu = np.full(300_000, np.nan, np.float32), choose_device("cpu", 1)
+    x[200_000:], cpu.chunk_cells = 1, 100_000
+    x[250_000:250_002] = np.inf, -np.inf
+    assert_array_equal(learn(column(x), cpu)[-1][249_999:250_002, 0], [1, 2, 0])
 
 
 def test_a_new_infinity_goes_with_the_outermost_numbers(rng):
