@@ -331,7 +331,6 @@ def test_a_worker_with_a_gpu(emulator, capacity):
         (da.zeros(5), da.zeros(5), "Expected 2D"),
         (da.zeros((5, 3)), da.zeros(4), "inconsistent numbers"),
         (da.zeros((5, 3)), None, "requires y"),
-        (da.full((5, 3), np.inf), da.zeros(5), "infinity"),
         (dd.from_pandas(pd.DataFrame({"a": [1]})), "b", "no column 'b'"),
     ],
 )

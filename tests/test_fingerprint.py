@@ -65,3 +65,11 @@ def test_a_fingerprint_of_format_1_is_renewed_by_its_own_data_alone():
     assert saved != renewed(saved, *data) == fingerprint(*data)
     assert renewed(saved, table, number_targets(y + 1, 60, cpu), cpu) == saved
     assert renewed(saved, training_table(X + 1), *data[1:]) == saved
+
+
+@pytest.mark.filterwarnings("ignore:Some inputs do not have OOB scores")
+def test_a_model_of_format_1_knows_its_data_after_a_warm_start():
+    model, X, y = version_1_model_and_data()
+    n_trees = model.n_estimators + 2
+    model.set_params(n_estimators=n_trees, warm_start=True).fit(X, y)
+    assert len(model.oob_error_curve(X, y)) == n_trees

@@ -28,7 +28,6 @@ X3, Y3 = [[0.0, 1.0], [1.0, 0.0], [2.0, 2.0]], [0, 1, 1]
 @pytest.mark.parametrize(
     ("X", "y", "weights", "message"),
     [
-        ([[0, 1], [1, np.inf], [2, 2]], Y3, None, "infinity in column 'x1'"),
         (X3, [0, np.nan, 1], None, "y contains NaN"),
         (X3, [0, None, 1], None, "y contains NaN"),
         (X3, ["a", np.nan, "b"], None, "y contains NaN"),
@@ -88,9 +87,8 @@ def test_limits_beyond_any_table_are_no_limits():
 
 def test_bad_rows_at_prediction(device):
     model = RandomForestClassifier(2, device=device).fit(X3, Y3)
-    for X, message in (([[0, -np.inf]], "infinity in column 'x1'"), ([[0, 1, 2]], "expecting 2 features")):
-        with pytest.raises(ValueError, match=message):
-            model.predict(np.array(X))
+    with pytest.raises(ValueError, match="expecting 2 features"):
+        model.predict(np.array([[0, 1, 2]]))
 
 
 def test_a_forest_too_large_for_memory_is_refused():

@@ -23,6 +23,7 @@ from ..progress import tree_progress
 from ..tables import Schema, Table, prediction_table, training_table
 from ..tables.location import gpu_holding
 from ..training import memory, placement
+from ..training.fingerprint import renewed
 from ..training.plan import Plan, make_plan
 from ..training.scheduler import Harvest, LocalTrainer, Trainer
 from ..training.targets import Targets, check_weights
@@ -162,6 +163,7 @@ class BaseForest(ExportMixin, InsightMixin, MultiOutputMixin, Parameters):
             del y, sample_weight  # those of a file are ours to free
             if warm:
                 self._check_warm_start(len(targets.columns), table.n_rows)
+                self._fingerprint = renewed(vars(self).get("_fingerprint"), table, targets, device)
             coded = placement.encode(table, plan, len(numbers), device, self.n_jobs)
             trainer = LocalTrainer(table.schema, targets, plan, coded, device, self.n_jobs)
             trainer.on_close.push(stack.pop_all())

@@ -19,7 +19,7 @@ from ..insight.text import TreeText
 from ..kernels.rules.layout import Array
 from ..tables import Table
 from ..tables.inputs import open_input
-from ..training.fingerprint import fingerprint
+from ..training.fingerprint import fingerprint, renewed
 from ..training.placement import or_on_host
 from ..training.targets import check_weights
 
@@ -134,7 +134,8 @@ class InsightMixin:
             raise ValueError(_NOT_TRAINING_DATA.format(f": X has {table.n_rows:,} rows, not {sizes.pop():,}"))
         targets = self._targets(y, table.n_rows, host := CpuDevice(1), None)
         same_classes = [known.tolist() for known in targets.classes] == [known.tolist() for known in self._classes]
-        if not same_classes or fingerprint(table, targets, host) != vars(self).get("_fingerprint"):
+        saved = renewed(vars(self).get("_fingerprint"), table, targets, host)
+        if not same_classes or fingerprint(table, targets, host) != saved:
             raise ValueError(_NOT_TRAINING_DATA.format(""))
         targets = targets._replace(weights=check_weights(sample_weight, table.n_rows))
         return oob.Training(self._voting_forest(self.forest_, self._classes), self._draws, table, targets), device
