@@ -93,6 +93,23 @@ def test_devices_agree_where_large_nodes_stop(cuda, rng, params):
     assert_devices_agree(model, X.astype(np.float32), y)
 
 
+def test_devices_agree_where_levels_share_a_rank(cuda, rng):
+    """An ID has a code for each row, but one rank: it is constant, and so no candidate."""
+    X = np.c_[np.arange(3000), rng.integers(0, 900, 3000), rng.normal(size=(3000, 3))].astype(np.float32)
+    model = RandomForestClassifier(2, max_features=2, categorical_features=[0, 1], random_state=0)
+    assert_devices_agree(model, X, classes_of(X[:, 2] + rng.normal(size=3000), 3))
+
+
+def test_growth_goes_on_after_a_launch_that_reached_its_budget(emulator, monkeypatch):
+    from gpuforest.devices import subtrees
+
+    monkeypatch.setattr(subtrees, "WARP_BUDGET", 50_000)
+    X, y = awkward_table(3000)
+    assert_devices_agree(RandomForestClassifier(2, random_state=0), X, classes_of(y, 2))
+    loads = [launch.global_loads for launch in emulator.launches if launch.kernel == "grow_subtrees"]
+    assert len(loads) > 5 and max(loads) < sum(loads) / 3
+
+
 def test_devices_agree_on_covertype(cuda, rng):
     """On the real table if COVERTYPE_PARQUET names it, and otherwise on one of its shape."""
     if COVERTYPE.is_file():
@@ -157,7 +174,36 @@ def test_the_host_s_work_does_not_grow_with_trees_or_nodes(emulator, rng):
         downloaded.append(emulator.traffic.downloaded_bytes)
     assert seen[0] == seen[1]
     assert seen[0][0]["partition"] == 2
-    assert downloaded[1] - downloaded[0] == 4 * 4  # where each further tree's rows end
+    assert downloaded[1] - downloaded[0] == 4 * 4 * (3 + 2)  # a tree's rows in each of 3 blocks, its leaves and values
+
+
+@pytest.mark.parametrize("size", [2, 4, 8, 16, 32])
+def test_the_sorting_network_sorts(cuda, rng, size):
+    from gpuforest.kernels.cuda.sort import network
+
+    keys = rng.integers(0, [[2], [5], [1000]], (size, 3, 2000))
+    expected = np.sort(keys, axis=0)
+    for low, high in network(size):
+        keys[[low, high]] = np.sort(keys[[low, high]], axis=0)
+    assert_array_equal(keys, expected)
+
+
+def test_compiling_is_announced_once(cuda, caplog):
+    from gpuforest.devices.launch import launch
+    from gpuforest.kernels.cuda import compiler
+    from gpuforest.kernels.cuda.warp import lane
+
+    @compiler.cuda_step
+    def doubled_lane():
+        return 2 * lane()
+
+    def fill(out):
+        out[lane()] = doubled_lane()
+
+    compiler._announce.cache_clear()
+    launch(compiler.cuda.jit(fill), 1, 32, out := cuda.zeros(32, np.int64))
+    assert out.get().tolist() == list(range(0, 64, 2))
+    assert ["compiling" in record.message for record in caplog.records] == [True]
 
 
 def test_a_kernel_refuses_host_arrays(cuda):

@@ -97,9 +97,8 @@ class CudaDevice(Device):
         n_blocks = len(sampling.block_shares) - 1
         counts = cupy.zeros(len(keys) * n_blocks, np.int32)
         run(counts, 0)
-        ends = cupy.cumsum(counts, dtype=np.int32)
-        bounds = np.concatenate([np.zeros(1, np.int64), ends[n_blocks - 1 :: n_blocks].get()])
-        return run(ends - counts, int(bounds[-1])), bounds
+        starts = np.concatenate([np.zeros(1, np.int64), np.cumsum(counts.get())])
+        return run(cupy.asarray(starts[:-1].astype(np.int32)), int(starts[-1])), starts[::n_blocks].copy()
 
     def count_draws(self, sampling: Sampling, keys: Array, start: int, n_rows: int) -> Array:
         drawn, n_blocks = cupy.empty((len(keys), n_rows), np.int32), math.ceil(n_rows / BLOCK_ROWS)

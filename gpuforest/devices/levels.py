@@ -1,4 +1,4 @@
-"""The host's side of growth on a GPU: large nodes advance a level at a time, and small ones wait for one launch.
+"""The host's side of growth on a GPU: large nodes advance a level at a time, and small ones wait for `grow_subtrees`.
 
 Jobs stay on the GPU. The host reads only a few counts, so its work for a level does not depend on the nodes.
 """
@@ -45,10 +45,10 @@ def _widest_window(limits: Limits) -> int:
 
 def bytes_per_entry(targets: Array, limits: Limits) -> float:
     """Memory for each drawn row of a batch, at most: while it grows, and while it becomes nodes."""
-    entry, amounts, slot = 8 + targets.itemsize * len(targets), 4 * len(targets), 17
+    entry, amounts, addends, slot = 8 + targets.itemsize * len(targets), 4 * len(targets), 8, 17
     histograms = 8 * MAX_BINS * count_sums(limits) * _count_slots(limits) / SOME_ROWS
-    leaves = min(1 / int(limits.min_leaf), 1.0) * (96 + 8 * len(targets))
-    return entry + slot + max(entry + amounts + histograms + 2 * _widest_window(limits), leaves)
+    leaves = min(1 / int(limits.min_leaf), 1.0) * (72 + 8 * len(targets))
+    return entry + slot + max(entry + amounts + max(histograms + 2 * _widest_window(limits), addends), leaves)
 
 
 def _sizes(jobs: Array) -> Array:
@@ -87,6 +87,7 @@ class Batch:
         self.work, self.spare = Argument(work), Argument(Entries(*map(cupy.empty_like, work.entries)))
         self.has_amounts = targets.dtype == np.float64
         self.amounts = Argument(cupy.empty(targets.shape if self.has_amounts else (0, 0), np.int32))
+        self.arguments = self.work, self.spare, self.amounts
 
     def grow(self, jobs: np.ndarray) -> None:
         is_large, is_small = self._kinds(jobs)
@@ -95,7 +96,7 @@ class Batch:
             waiting += Levels(self).grow(_front(jobs[is_large]))
         queue = cupy.concatenate(waiting).reshape(-1, JOB_FIELDS)
         if len(queue):
-            self._run_small(queue, splits_once=False)
+            grow_subtrees(self.arrays, self.arguments, queue, splits_once=False)
 
     def split(self, jobs: np.ndarray) -> np.ndarray:
         is_large, is_small = self._kinds(jobs)
@@ -103,7 +104,10 @@ class Batch:
         if is_large.any():
             children[is_large] = Levels(self).split(_front(jobs[is_large])).get().reshape(-1, 2 * JOB_FIELDS)
         if is_small.any():
-            pairs = self._run_small(cupy.asarray(jobs[is_small]), splits_once=True).get().reshape(-1, 2 * JOB_FIELDS)
+            queue = cupy.asarray(jobs[is_small])
+            pairs = (
+                grow_subtrees(self.arrays, self.arguments, queue, splits_once=True).get().reshape(-1, 2 * JOB_FIELDS)
+            )
             order = np.argsort(jobs[:, START])  # a left child starts where its parent does
             children[order[np.searchsorted(jobs[order, START], pairs[:, START])]] = pairs
         return children.reshape(-1, JOB_FIELDS)
@@ -113,9 +117,6 @@ class Batch:
         sizes = _sizes(jobs)
         splits = may_split(self.arrays.limits, sizes, jobs[:, DEPTH])
         return splits & (sizes > SOME_ROWS), splits & (sizes <= SOME_ROWS)
-
-    def _run_small(self, jobs: np.ndarray | Array, splits_once: bool) -> Array:
-        return grow_subtrees(self.arrays, (self.work, self.spare, self.amounts), jobs, splits_once)
 
 
 class Levels:

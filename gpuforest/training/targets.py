@@ -21,6 +21,8 @@ from ..warn import warn
 
 MAX_TARGET = 1e301  # the votes of ten million trees still sum to a finite number
 
+_HOST_LABELS = 1 << 21  # the host numbers so many in milliseconds, where a GPU would first compile ten kernels
+
 
 class Targets(NamedTuple):
     """`columns` is (n_outputs, n_rows): float64 numbers, or each label's int32 index in its output's classes."""
@@ -96,7 +98,7 @@ def _index_labels(labels: Array, device: Device) -> tuple[np.ndarray, Array]:
         except TypeError:
             raise ValueError("Unknown label type: y mixes text and numbers. Convert all labels to one type.") from None
         return classes, device.put(order.astype(np.int32)[inverse])
-    if labels.dtype.kind in "biuf":
+    if labels.dtype.kind in "biuf" and len(labels) > _HOST_LABELS:
         labels = device.put(labels)
     xp = array_module(labels)
     if xp is np and labels.dtype.kind in "biuf":

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import logging
 from collections.abc import Iterator
 from typing import Any, ClassVar
 
@@ -56,7 +57,14 @@ class _StepCompiler(compiler.CompilerBase):
 
 
 @functools.cache
+def _announce() -> None:
+    """Unless the program has set up logging, this goes to standard error."""
+    logging.getLogger("gpuforest").warning("gpuforest is compiling its GPU kernels. They are kept for later runs.")
+
+
+@functools.cache
 def _compile_step(function: Compiled, kinds: tuple[Any, ...]) -> Any:
+    _announce()
     flags = compiler.CUDAFlags()
     flags.error_model, flags.forceinline, flags.compute_capability = "numpy", True, _OLDEST_GPU
     flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
