@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from gpuforest import RandomForestClassifier, RandomForestRegressor
+from gpuforest import ExtraTreesRegressor, RandomForestClassifier, RandomForestRegressor
 from gpuforest.devices import choose_device, to_host
+from gpuforest.kernels.rules.random import derive
 from gpuforest.tables import training_table
 from gpuforest.training import encoding, sketch
 
@@ -87,6 +88,108 @@ def test_kernels_and_array_code_learn_the_same(rng, monkeypatch):
     monkeypatch.setattr("gpuforest.devices.order._KERNEL_CELLS", np.inf)
     for ours, theirs in zip(with_kernels, learn(), strict=True):
         assert_array_equal(ours, theirs)
+
+
+def learn(X, device, used=None, categories=None):
+    """The levels, their starts, which columns are exact, the checksum and the codes, on the host."""
+    table = training_table(X, categories)
+    found = sketch.choose_levels(sketch.sketch_table(table, used, device), table.schema)
+    encoding.fill_codes(coded := encoding.empty_coded(found, len(X), device), table, device)
+    return *map(to_host, found[:3]), found.checksum % 2**64, to_host(coded.codes)
+
+
+def assert_devices_learn_the_same(X, gpu, **options):
+    for ours, theirs in zip(learn(X, gpu, **options), learn(X, choose_device("cpu", 2), **options), strict=True):
+        assert_array_equal(ours, theirs, strict=True)
+
+
+@pytest.fixture
+def small_samples(monkeypatch):
+    """1,100 rows and 34 extremes."""
+    monkeypatch.setattr(sketch, "_MOST_SAMPLED", 1100)
+
+
+@pytest.mark.parametrize(("dtype", "order", "chunk_rows"), [(np.float32, "C", 6000), (np.float64, "F", 1700)])
+def test_the_gpu_learns_what_the_cpu_does(cuda, rng, small_samples, dtype, order, chunk_rows):
+    X, gpu = awkward_columns(rng, 5003, 13, dtype), choose_device("cuda")
+    X[:, 7] *= 1000 * np.finfo(dtype).smallest_subnormal
+    X[:, 8], X[:, 9], X[:, 10] = -np.arange(len(X)), rng.integers(5, size=len(X)), rng.integers(60, size=len(X))
+    X[rng.integers(len(X), size=9), 11] = [np.inf, -np.inf, np.finfo(dtype).max] * 3
+    X, gpu.chunk_cells = np.asarray(X, order=order), 13 * chunk_rows
+    assert_devices_learn_the_same(X, gpu, categories=[9])
+    assert_devices_learn_the_same(X, gpu, used=(np.arange(len(X)) > 1800) & (rng.random(len(X)) < 0.8))
+    assert_devices_learn_the_same(X[:1000, 3:4], gpu)
+
+
+def test_the_gpu_finds_extremes_that_its_first_look_misses(cuda, small_samples):
+    """Every row that the first round reads is missing, so all the others are candidates, and overflow."""
+    X, stride = np.random.default_rng(0).normal(size=(6800, 1)).astype(np.float32), 10
+    firsts = np.arange(0, len(X), stride, dtype=np.uint64)
+    X[firsts + derive(np.uint64(1), firsts).astype(np.uint32) % stride] = np.nan
+    assert_devices_learn_the_same(X, choose_device("cuda"))
+
+
+def test_a_gpu_sketches_a_partition(cuda, rng, small_samples):
+    X = awkward_columns(rng, 3000, 8, np.float32)
+    first = sketch.sketch_table(training_table(X[:1900]), None, choose_device("cpu"), 0, len(X))
+    samples, extremes, total = sketch.sketch_table(
+        table := training_table(X[1900:]), None, choose_device("cuda"), 1900, len(X)
+    )
+    whole = sketch.merge_sketches([first, sketch.Sketch([s.get() for s in samples], extremes.get(), total)])
+    found, expected = sketch.choose_levels(whole, table.schema), learn(X, choose_device("cpu"))
+    assert_array_equal(found.levels, expected[0])
+    assert found.checksum % 2**64 == expected[3]
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("n_rows", [200, 3000])
+def test_infinity_has_the_first_or_last_code(device, rng, small_samples, dtype, n_rows):
+    limits = np.finfo(dtype)
+    values = np.array([-np.inf, limits.min / 2, -1, 0, limits.max / 2, np.inf], dtype)
+    X = np.c_[rng.choice(values, n_rows), rng.choice(values[[0, -1]], n_rows), np.full(n_rows, np.inf, dtype)]
+    for x, codes in zip(X.T, encode(X, device).T, strict=True):
+        assert_array_equal(codes, np.unique(x, return_inverse=True)[1])
+
+
+@pytest.mark.parametrize("kind", [RandomForestRegressor, ExtraTreesRegressor])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("n_rows", [300, 3000])
+def test_a_forest_tells_infinity_from_numbers_and_gaps(rng, small_samples, kind, dtype, n_rows):
+    x, y = rng.normal(size=n_rows).astype(dtype), np.zeros(n_rows)
+    x[:90], y[:90] = np.repeat([-np.inf, np.inf, np.nan], 30), np.repeat([1, 2, 3], 30)
+    model = kind(30, bootstrap=True, oob_score=True, random_state=0).fit(column(x), y)
+    for answers in (model.predict(column(x)), model.oob_prediction_):
+        assert_array_equal(answers[:90], y[:90])
+        assert np.count_nonzero(answers[90:]) < 5  # a random cut beside an infinity may pass an outer row over
+    assert [model.predict([[value]])[0] for value in x[:90:30]] == [1, 2, 3]
+
+
+def test_infinities_after_a_chunk_of_gaps_have_levels():
+    x, cpu = np.full(300_000, np.nan, np.float32), choose_device("cpu", 1)
+    x[200_000:], cpu.chunk_cells = 1, 100_000
+    x[250_000:250_002] = np.inf, -np.inf
+    assert_array_equal(learn(column(x), cpu)[-1][249_999:250_002, 0], [1, 2, 0])
+
+
+def test_a_new_infinity_goes_with_the_outermost_numbers(rng):
+    """The split that sets the gaps apart has a threshold of infinity."""
+    x = np.r_[rng.normal(size=100), [np.nan] * 50]
+    model = RandomForestRegressor(3, bootstrap=False).fit(column(x), np.nan_to_num(np.sign(x), nan=50))
+    assert np.isposinf(model.forest_.threshold[0])
+    for n_copies in (1, 2000):
+        assert_array_equal(model.predict(column([-np.inf, np.inf, np.nan] * n_copies)), [-1, 1, 50] * n_copies)
+
+
+def test_a_wide_table_on_the_gpu(cuda, rng):
+    X, gpu = rng.normal(size=(3, 70_000)).astype(np.float32), choose_device("cuda")
+    assert_array_equal(learn(X, gpu)[-1], X.argsort(axis=0).argsort(axis=0))
+
+
+def test_the_gpu_sorts_few_of_the_cells_in_few_launches(emulator, rng, small_samples):
+    X = np.sort(rng.normal(size=(40_000, 2)).astype(np.float32), axis=0)
+    encode(X, "cuda")
+    n_sorted = sum(launch.global_loads for launch in emulator.launches if "write_distinct" in launch.kernel) / 4
+    assert 0 < n_sorted < X.size / 4 and len(emulator.launches) <= 16
 
 
 def test_a_table_that_fits_is_uploaded_once(emulator, rng):

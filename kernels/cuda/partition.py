@@ -51,15 +51,15 @@ def _find_sides(work: Work, level: Level, tile: Tile, tree: Number, split: Split
     """Which of the thread's rows go left and which right, a bit for each. Takes their codes into `found`."""
     window, column = level.windows[tile.number, fields.WINDOW_FEATURE], column_of(work, tree, split.feature)
     in_window = ballot(lane() < level.state[tile.number, fields.WINDOW_SIZE] and window[lane()] == split.feature)
-    gathered, rows = fields.gathered_of(level, tile, first_of(in_window)), thread_rows(tile)
-    low, high, top, lefts, inside, bit, i = i32(0), i32(MISSING), i32(0), u32(0), u32(0), u32(1), rows.first
+    gathered, rows = fields.gathered_of(level, tile, max(first_of(in_window), 0)), thread_rows(tile)
+    low, high, top, lefts, n_rows, i = i32(0), i32(MISSING), i32(0), u32(0), u32(0), rows.first
     while i < rows.end:
         at = four_from(i, rows)
         for code in fields.gathered_codes(work, gathered, at) if in_window else codes_at(work, column, at):
             (low, high), top = widen_parting(low, high, code, split.cut), max(top, code)
-            lefts = u32(lefts | bit) if goes_left(code, split.cut) else lefts
-            inside = u32(inside | bit) if i < rows.end else inside
-            bit, i = u32(bit << 1), u32(i + rows.step)
+            lefts, n_rows = u32(lefts | u32(u32(goes_left(code, split.cut)) << n_rows)), u32(n_rows + 1)
+        i = u32(i + 4 * rows.step)
+    inside = u32((1 << u32(tile.end + rows.step - 1 - rows.first) // rows.step) - 1)
     low, high, has_missing = lanes_max(low, WARP), lanes_min(high, WARP), ballot(top == MISSING) != 0
     if lane() == 0:
         cuda.atomic.max(found, LOW, low)
@@ -108,7 +108,7 @@ def partition(work: Work, level: Level, spare: Entries) -> None:
         left_lanes, right_lanes = ballot(lefts & 1 != 0), ballot(rights & 1 != 0)
         if i < u32(tile.end):
             before = count_before(left_lanes if lefts & 1 else right_lanes, lane())
-            copy_entry(work.entries, i, spare, left + before if lefts & 1 else right - before)
+            copy_entry(work, work.entries, i, spare, left + before if lefts & 1 else right - before)
         left, right = i32(left + count(left_lanes)), i32(right - count(right_lanes))
         lefts, rights, i = u32(lefts >> 1), u32(rights >> 1), u32(i + cuda.blockDim.x)
 
@@ -154,13 +154,13 @@ def settle(work: Work, level: Level, spare: Entries, children: Array, at_home: b
     node, n_left = load_node(level.jobs, tile.number), level.state[tile.number, N_LEFT]
     if n_left == 0:
         if not at_home:
-            copy_entries(work.entries, spare, thread_rows(tile))
+            copy_entries(work, work.entries, spare, thread_rows(tile))
         return
     if at_home:
         start, middle, end = tile.start, i32(node.start + n_left), tile.end
         if not is_last:
             start = max(start, middle) if _is_large(work, n_left, node.depth + 1) else start
             end = min(end, middle) if _is_large(work, node.end - middle, node.depth + 1) else end
-        copy_entries(spare, work.entries, thread_rows(Tile(tile.number, start, end)))
+        copy_entries(work, spare, work.entries, thread_rows(Tile(tile.number, start, end)))
     if tile.start == node.start and cuda.threadIdx.x < WARP:
         _record(work, level, tile.number, node, children, is_last)

@@ -1,4 +1,7 @@
-"""What the 32 lanes of a warp do together. All lanes must make each call."""
+"""What the 32 lanes of a warp do together. All lanes must make each call.
+
+A `Team` is the neighbouring lanes that share a node or a leaf. Its size is a power of two.
+"""
 
 import operator
 from typing import Any, NamedTuple
@@ -6,6 +9,7 @@ from typing import Any, NamedTuple
 from numba import cuda
 
 from ..compiler import Compiled
+from ..rules.finish import Team
 from ..rules.layout import Array, Number
 from ..rules.primitives import i32, u32
 from .compiler import cuda_step
@@ -85,6 +89,23 @@ lanes_min, lanes_max, lanes_sum = _reduction(min), _reduction(max), _reduction(o
 
 
 @cuda_step
+def team_of(size: Number) -> Team:
+    return Team(i32(lane() & (size - 1)), i32(size))
+
+
+@cuda_step
+def team_number(team: Team) -> Number:
+    """Within the warp."""
+    return u32(u32(lane()) // u32(team.size))
+
+
+@cuda_step
+def team_ballot(team: Team, condition: Number) -> Number:
+    """A bit for each member."""
+    return u32(u32(ballot(condition) >> u32(lane() & (WARP - team.size))) & u32((1 << team.size) - 1))
+
+
+@cuda_step
 def crew_of(thread: Number, n_threads: Number, n_crews: Number) -> Crew:
     member = i32(u32(thread) // u32(n_crews))
     return Crew(i32(thread - member * n_crews), member, i32(n_crews), i32(u32(n_threads) // u32(n_crews)))
@@ -108,6 +129,16 @@ def crew_max(crew: Crew, value: Number) -> Number:
 @cuda_step
 def crew_min(crew: Crew, value: Number) -> Number:
     return i32(~crew_max(crew, i32(~value)))
+
+
+@cuda_step
+def crew_sum_before(crew: Crew, value: Number) -> Number:
+    """The sum over the members before this one."""
+    total, step = value, crew.n_crews
+    while step < WARP:
+        before = cuda.shfl_up_sync(ALL, total, step)
+        total, step = type(value)(total + before) if lane() >= step else total, i32(step << 1)
+    return type(value)(total - value)
 
 
 @cuda_step
