@@ -23,7 +23,7 @@ def with_levels(schema: Schema, found: Mapping[int, Sequence[Any]]) -> Schema:
     for feature, levels in found.items():
         name, kind, known = columns[feature]
         with naming(name):
-            codes = codebook(Column(name, "category", known), schema.spelling).codes(levels)
+            codes = codebook(Column(name, "category", known), schema.spelling, schema.as_written).codes(levels)
             new = [level for level, code in zip(levels, codes, strict=True) if code == len(known)]
             if new and kind == "ordered":
                 raise ValueError(f"warm_start cannot add the level {new[0]!r} to its order. Fit with warm_start=False.")
