@@ -19,7 +19,7 @@ class _Rows:
         return type(self._owner)(self._owner._data.iloc[key])
 
 
-class Index:
+class _OnDevice:
     def __init__(self, data):
         self._data = data
 
@@ -34,7 +34,18 @@ class Index:
         raise TypeError("Implicit conversion to a host NumPy array via __array__ is not allowed")
 
 
-class _Indexed(Index):
+class Index(_OnDevice):
+    nlevels = 1
+
+    def equals(self, other):
+        return isinstance(other, Index) and self._data.equals(other._data)
+
+    def isin(self, other):
+        return cupy.asarray(self._data.isin(other._data))
+
+
+class _Indexed(_OnDevice):
+    index = property(lambda self: Index(self._data.index))
     iloc = property(_Rows)
     shape = property(lambda self: self._data.shape)
     ndim = property(lambda self: self._data.ndim)

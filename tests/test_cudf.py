@@ -80,6 +80,13 @@ def test_the_forest_is_that_of_pandas(cudf, frame):
     assert max(cudf.to_host) < 10
 
 
+def test_rows_in_another_order_are_refused_and_a_pandas_target_pairs_by_position(cudf, frame):
+    X, model = cudf.convert(frame[["single"]]), RandomForestClassifier(1, bootstrap=False, device="cpu")
+    with pytest.raises(ValueError, match="different orders"):
+        model.fit(X, cudf.convert(frame.single.sort_values() > 0))
+    assert model.fit(X, frame.single > 0).score(frame, frame.single > 0) == 1
+
+
 def test_targets_stay_on_the_device_if_it_can_hold_them(cudf, frame):
     for target in (frame.id, frame.single > 0, frame[["single", "id"]]):
         assert_array_equal(as_vector(cudf.convert(target)).get(), target)

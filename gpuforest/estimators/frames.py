@@ -42,7 +42,8 @@ def _take_columns(X: Any, y: Any, sample_weight: Any) -> tuple[Any, Any, Any]:
 
 
 def _is_reordered(first: Any, second: Any) -> bool:
-    if len(first) != len(second) or first.nlevels != second.nlevels or first.equals(second):
+    libraries = {type(index).__module__.partition(".")[0] for index in (first, second)}  # pandas cannot read cuDF's
+    if len(libraries) > 1 or len(first) != len(second) or first.nlevels != second.nlevels or first.equals(second):
         return False
     return bool(first.isin(second).all() and second.isin(first).all())
 
