@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from numpy.testing import assert_array_equal
+from pyarrow import csv
 from sklearn import metrics
 
 import gpuforest
@@ -37,7 +38,9 @@ def result(line, *more, code=0):
 def read(path):
     if path.endswith("parquet"):
         return pd.read_parquet(path)
-    return pd.read_csv(path, sep="\t" if ".tsv" in path else ",", dtype={"id": str})
+    parsing = csv.ParseOptions(delimiter="\t" if ".tsv" in path else ",", newlines_in_values=True)
+    types = csv.ConvertOptions(column_types={"id": pa.string()}, strings_can_be_null=True)
+    return csv.read_csv(path, None, parsing, types).to_pandas()  # pandas 2 would not read floats exactly
 
 
 @pytest.fixture(autouse=True)

@@ -45,7 +45,7 @@ def connection(cluster):
 
 @pytest.fixture
 def client(connection):
-    with connection.as_current(), dask.config.set(scheduler=connection):
+    with connection.as_current(), dask.config.set(scheduler="distributed"):  # a restarted worker gets the config
         yield connection
 
 
@@ -409,3 +409,4 @@ def test_both_workers_grow_trees_and_one_may_be_killed(client, monkeypatch):
 
     assert_same_forest(model.fit(da.from_array(X, chunks=(CHUNKS, 6)), da.from_array(AMOUNTS)), expected)
     assert not victim.is_running()
+    client.wait_for_workers(2, timeout=60)  # a cluster that is closed during a restart may hang

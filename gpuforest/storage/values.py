@@ -22,7 +22,8 @@ def _pandas() -> Any:
 
 
 def _moment(value: dt.datetime) -> list[Any]:
-    return [value.isoformat(), getattr(value.tzinfo, "key", None)]
+    """A zone's name is its `key`, or its `zone` if it is one of pytz, as in pandas 2."""
+    return [value.isoformat(), getattr(value.tzinfo, "key", getattr(value.tzinfo, "zone", None))]
 
 
 def _in_zone(value: dt.datetime, zone: str | None) -> dt.datetime:
