@@ -39,7 +39,7 @@ class PackedForest:
             forest.ranks.size > 0,
         )
         self.voters, self.nodes = Argument(forest), Argument(kernels.Packed(words, np.uint32(feature_bits)))
-        self.nothing = Argument(cupy.empty((0, 0), np.int32))
+        self.nothing = cupy.empty((0, 0), np.int32)
         launch(kernels.pack, blocks_for(len(forest.nodes.link)), THREADS, self.voters, self.nodes)
         cupy.cuda.get_current_stream().synchronize()  # any stream may use it next
 
@@ -70,24 +70,33 @@ def _send(forest: PackedForest, X: Array, drawn: Array, sums: Array, leaves: Arr
     most_rows = max(most_votes // n_trees, 1)
     block_rows, threads = _block_shape(min(n_rows, most_rows), n_trees, row_bytes if in_shared else 1)
     kernel, shared = kernels.sender(forest.has_categories, in_shared), block_rows * row_bytes * in_shared
-    arrays = [Argument(cells), drawn, Argument(sums), leaves]
+    arrays = Argument(cells), Argument(kernels.Out(sums.reshape(-1), leaves, drawn))
     for first_tree in range(0, forest.n_trees, n_trees):
         for first_row in range(0, n_rows, most_rows):
             if first_tree or first_row:
                 cupy.cuda.get_current_stream().synchronize()  # a long queue would outlast Ctrl-C
             end_row, end_tree = min(first_row + most_rows, n_rows), min(first_tree + n_trees, forest.n_trees)
-            share = (first_row, end_row, first_tree, end_tree, block_rows, block_rows.bit_length() - 1, *strides)
+            share = (
+                first_row,
+                end_row,
+                first_tree,
+                end_tree,
+                block_rows,
+                block_rows.bit_length() - 1,
+                *strides,
+                n_columns,
+            )
             arguments = (forest.voters, forest.nodes, kernels.Share(*np.array(share, np.uint32)), *arrays)
             launch(kernel, math.ceil((end_row - first_row) / block_rows), threads, *arguments, shared=shared)
 
 
 def vote(forest: PackedForest, X: Array, drawn: Array, sums: Array) -> None:
-    _send(forest, X, Argument(drawn) if len(drawn) else forest.nothing, sums, forest.nothing)
+    _send(forest, X, drawn if len(drawn) else forest.nothing, sums, forest.nothing)
 
 
 def find_leaves(forest: PackedForest, X: Array) -> Array:
     leaves = cupy.empty((len(X), forest.n_trees), np.int32)
-    _send(forest, X, forest.nothing, cupy.empty((0, 0)), Argument(leaves))
+    _send(forest, X, forest.nothing, cupy.empty((0, 0)), leaves)
     return leaves
 
 

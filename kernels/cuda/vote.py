@@ -16,10 +16,10 @@ from numba import cuda, types
 from numba.extending import intrinsic
 
 from ..compiler import Compiled
-from ..rules.layout import LEAF, Array, Voters
+from ..rules.layout import LEAF, Array, Number, Voters
 from ..rules.primitives import has_dtype, i32, reinterpret, u32, u64, where
 from ..rules.vote import round_down, split_value
-from .compiler import cuda_kernel
+from .compiler import cuda_kernel, cuda_step
 
 FLAG_BITS = 2
 ROUND = 1024  # pairs of row and tree that a block sends down between two barriers
@@ -43,6 +43,33 @@ class Share(NamedTuple):
     row_bits: Any
     row_stride: Any  # in the flat X
     feature_stride: Any
+    n_columns: Any  # of the sums
+
+
+class Out(NamedTuple):
+    """One of `sums` and `leaves` is empty."""
+
+    sums: Array  # float64 (n_rows * n_columns,)
+    leaves: Array  # int32 (n_rows, n_trees)
+    drawn: Array  # int32 (n_trees, n_rows), or empty: a tree skips the rows that it drew
+
+
+class Seat(NamedTuple):
+    """A thread's place in its block, as uint32. A *team* has a *member* for each of the block's rows."""
+
+    team: Any
+    n_teams: Any
+    member: Any
+    n_members: Any
+    row: Any
+
+
+class Row(NamedTuple):
+    """The values, sums or links of a thread's row, in global or shared memory. `_at` gives the index of each."""
+
+    values: Array
+    start: Any
+    stride: Any
 
 
 @intrinsic
@@ -83,88 +110,109 @@ def pack(forest: Voters, packed: Packed) -> None:
         words[u64(node + node)], words[u64(node + node + u64(1))] = first, second
 
 
+@cuda_step
+def _take_seat(share: Share) -> Seat:
+    team, n_teams = u32(_high_bits(cuda.threadIdx.x, share.row_bits)), u32(_high_bits(cuda.blockDim.x, share.row_bits))
+    member = u32(cuda.threadIdx.x - team * share.block_rows)
+    row = u32(share.first_row + cuda.blockIdx.x * share.block_rows + member)
+    return Seat(team, n_teams, member, share.block_rows, row)
+
+
+@cuda_step
+def _at(row: Row, i: Number) -> Number:
+    """In the width of `start`: shared memory needs only 32 bits."""
+    return type(row.start)(row.start + i * row.stride)
+
+
+@cuda_step
+def _copy_row(seat: Seat, source: Row, target: Row, length: Number) -> None:
+    """The teams share the work."""
+    i = seat.team
+    while i < length:
+        target.values[_at(target, i)] = source.values[_at(source, i)]
+        i = u32(i + seat.n_teams)
+
+
+@cuda_step
+def _find_leaf(forest: Voters, packed: Packed, tree: Number, row: Row, has_categories: bool) -> tuple[Number, Number]:
+    """The row's leaf within the tree, and the link of that."""
+    first_flag, distance_shift = u32(1 << packed.feature_bits), u32(packed.feature_bits + FLAG_BITS)
+    root, node = forest.node_starts[tree], u32(0)
+    threshold, split = _load_node(packed.nodes, root, u64(node))
+    while split != 0:
+        feature = u32(split & u32(first_flag - 1))
+        value = row.values[_at(row, feature)]
+        if has_categories and u32(split & u32(first_flag * _CATEGORY)):
+            value = type(value)(split_value(forest, tree, feature, value))
+        goes_as_missing = (value != value) & (u32(split & u32(first_flag * _MISSING_LEFT)) != 0)
+        left = (value <= reinterpret(threshold)) | goes_as_missing
+        node = u32(node + where(left, u32(1), u32(_high_bits(split, distance_shift))))
+        threshold, split = _load_node(packed.nodes, root, u64(node))
+    return node, i32(threshold)
+
+
+@cuda_step
+def _add_vote(forest: Voters, seat: Seat, tree: Number, link: Number, sums: Row) -> None:
+    """Each team adds to its own columns, so each sum has one writer."""
+    if link >= 0:
+        column, leaf = seat.team, u64(forest.value_starts[tree] + link)
+        while column < u32(forest.values.shape[1]):
+            sums.values[_at(sums, column)] += forest.values[leaf, column]
+            column = u32(column + seat.n_teams)
+    elif link != _NO_VOTE and u32(~link & u32(seat.n_teams - 1)) == seat.team:  # a leaf of one class
+        sums.values[_at(sums, u32(~link))] += 1.0
+
+
+@cuda_step
+def _vote_in_rounds(
+    forest: Voters, packed: Packed, share: Share, out: Out, row: Row, sums: Row, has_categories: bool
+) -> None:
+    """In a round, the teams find the leaves of different trees, and then add the votes in tree order."""
+    seat, first = _take_seat(share), share.first_tree
+    links, has_row = Row(cuda.shared.array(ROUND, np.int32), seat.member, seat.n_members), seat.row < share.end_row
+    while first < share.end_tree:
+        end, tree = u32(min(u32(first + (ROUND >> share.row_bits)), share.end_tree)), u32(first + seat.team)
+        cuda.syncthreads()  # the row is there, and the last round's links have been read
+        while has_row and tree < end:
+            link = i32(_NO_VOTE)
+            if len(out.drawn) == 0 or out.drawn[tree, seat.row] == 0:
+                leaf, link = _find_leaf(forest, packed, tree, row, has_categories)
+                if len(out.leaves) > 0:
+                    out.leaves[seat.row, tree] = leaf
+            links.values[_at(links, u32(tree - first))] = link
+            tree = u32(tree + seat.n_teams)
+        cuda.syncthreads()
+        tree = first
+        while has_row and seat.team < share.n_columns and tree < end:
+            _add_vote(forest, seat, tree, links.values[_at(links, u32(tree - first))], sums)
+            tree = u32(tree + 1)
+        first = end
+
+
 @functools.cache
 def sender(has_categories: bool, in_shared: bool) -> Compiled:
-    """The kernel that adds votes to `sums` (n_rows, n_columns), or writes `leaves` (n_rows, n_trees) if that has any.
+    """The kernel that sends rows of the flat X down trees, and adds their votes or writes their leaves.
 
-    A tree skips the rows that it drew, unless `drawn` (n_trees, n_rows) is empty.
-
-    Grid: a block for each run of rows. Neighbouring threads take its rows through one tree, and a power of two of
-    such *teams* take different trees. After each round of trees, the teams share out the columns and add the votes
-    in tree order. If `in_shared`, dynamic shared memory holds the block's sums and then its values, each by column.
+    Grid: a block for each run of rows, with a power of two of teams. If `in_shared`, dynamic shared memory holds the
+    block's sums and then its values, each by column.
     """
 
-    def send(forest: Voters, packed: Packed, share: Share, X: Array, drawn: Array, sums: Array, leaves: Array) -> None:
-        links = cuda.shared.array(ROUND, np.int32)
-        totals, values = cuda.shared.array(0, np.float64), cuda.shared.array(0, X.dtype)
-        bits, n_columns, n_features = share.row_bits, u32(sums.shape[1]), u32(len(forest.category_starts))
-        n_members, first_flag = share.block_rows, u32(1 << packed.feature_bits)
-        feature_mask, distance_shift = u32(first_flag - 1), u32(packed.feature_bits + FLAG_BITS)
-        missing_left, is_category = u32(first_flag * _MISSING_LEFT), u32(first_flag * _CATEGORY)
-        team, n_teams = u32(_high_bits(cuda.threadIdx.x, bits)), u32(_high_bits(cuda.blockDim.x, bits))
-        member = u32(cuda.threadIdx.x - team * n_members)
-        row = u32(share.first_row + cuda.blockIdx.x * n_members + member)
-        has_row, cell = row < share.end_row, u64(row * share.row_stride)
-        own = u32(member + n_columns * n_members * (2 if has_dtype(X, np.float32) else 1))  # where its values start
-        if in_shared:
-            feature = column = team
-            while has_row and feature < n_features:
-                values[u32(own + feature * n_members)] = X[u64(cell + feature * share.feature_stride)]
-                feature = u32(feature + n_teams)
-            while has_row and column < n_columns:
-                totals[u32(member + column * n_members)] = sums[row, column]
-                column = u32(column + n_teams)
-
-        first = share.first_tree
-        while first < share.end_tree:
-            end, tree = u32(min(u32(first + (ROUND >> bits)), share.end_tree)), u32(first + team)
-            cuda.syncthreads()  # the values are there, and the last round's links have been read
-            while has_row and tree < end:
-                link = i32(_NO_VOTE)
-                if len(drawn) == 0 or drawn[tree, row] == 0:
-                    root, node = forest.node_starts[tree], u32(0)
-                    threshold, split = _load_node(packed.nodes, root, u64(node))
-                    while split != 0:
-                        feature = u32(split & feature_mask)
-                        if in_shared:
-                            value = values[u32(own + feature * n_members)]
-                        else:
-                            value = X[u64(cell + feature * share.feature_stride)]
-                        if has_categories and u32(split & is_category):
-                            value = X.dtype.type(split_value(forest, tree, feature, value))
-                        goes_as_missing = (value != value) & (u32(split & missing_left) != 0)
-                        left = (value <= reinterpret(threshold)) | goes_as_missing
-                        node = u32(node + where(left, u32(1), u32(_high_bits(split, distance_shift))))
-                        threshold, split = _load_node(packed.nodes, root, u64(node))
-                    link = i32(threshold)
-                    if len(leaves) > 0:
-                        leaves[row, tree] = node
-                links[u32(member + (tree - first) * n_members)] = link
-                tree = u32(tree + n_teams)
-            cuda.syncthreads()
-
-            tree = first
-            while has_row and team < n_columns and tree < end:
-                link = links[u32(member + (tree - first) * n_members)]
-                column, end_column = team, n_columns
-                if link < 0:  # a leaf of one class, which one team has
-                    column = u32(~link)
-                    end_column = where((column & (n_teams - 1) == team) & (link != _NO_VOTE), u32(column + 1), u32(0))
-                while column < end_column:
-                    vote = 1.0 if link < 0 else forest.values[u64(forest.value_starts[tree] + link), column]
-                    if in_shared:
-                        totals[u32(member + column * n_members)] += vote
-                    else:
-                        sums[row, column] += vote
-                    column = u32(column + n_teams)
-                tree = u32(tree + 1)
-            first = end
-
-        if in_shared:
-            column = team
-            while has_row and column < n_columns:
-                sums[row, column] = totals[u32(member + column * n_members)]
-                column = u32(column + n_teams)
+    def send(forest: Voters, packed: Packed, share: Share, X: Array, out: Out) -> None:
+        seat = _take_seat(share)
+        row = Row(X, u64(seat.row * share.row_stride), share.feature_stride)
+        sums = Row(out.sums, u64(seat.row * share.n_columns), u32(1))
+        if not in_shared:
+            _vote_in_rounds(forest, packed, share, out, row, sums, has_categories)
+            return
+        sums_end = share.n_columns * seat.n_members * (2 if has_dtype(X, np.float32) else 1)
+        near_row = Row(cuda.shared.array(0, X.dtype), u32(sums_end + seat.member), seat.n_members)
+        near_sums = Row(cuda.shared.array(0, np.float64), seat.member, seat.n_members)
+        if seat.row < share.end_row:
+            _copy_row(seat, row, near_row, u32(len(forest.category_starts)))
+            _copy_row(seat, sums, near_sums, share.n_columns)
+        _vote_in_rounds(forest, packed, share, out, near_row, near_sums, has_categories)
+        if seat.row < share.end_row:
+            _copy_row(seat, near_sums, sums, share.n_columns)
 
     return cuda_kernel(send)
 
