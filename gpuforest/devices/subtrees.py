@@ -45,7 +45,7 @@ def grow_subtrees(work: Work, arguments: tuple[Argument, ...], jobs: Array, spli
     budget = max(WARP_BUDGET // min(n_sums // 2, TINY_ROWS), 1)
     kernel = subtrees.subtree_kernel(is_usual(limits, work.entries.targets) and not overflows, overflows)
     arguments += (
-        Argument(cupy.empty(2 * len(work.entries.rows), np.int32)),
+        Argument(cupy.empty(len(work.entries.rows), np.int64)),
         Argument(overflow),
         Argument(subtrees.Agenda(jobs.ravel(), counts, waiting, children, budget)),
     )

@@ -30,7 +30,7 @@ class Addends(NamedTuple):
 
     scale: Scale
     amounts: Array  # int32 (n_targets, n_entries), for real targets
-    kept: Array  # int32 (2 * n_entries,), in small nodes: a pair for each position
+    kept: Array  # int64 (n_entries,), in small nodes: both halves of each row's addend, for one load
     places: Array  # int32: which sum each label has; if empty, they follow the weight in order
 
 
@@ -87,7 +87,8 @@ def addend_at(work: Work, addends: Addends, position: Number) -> tuple[Number, N
 @cuda_step
 def kept_addend(work: Work, addends: Addends, position: Number) -> tuple[Number, Number]:
     """What `addend_at` gave when a small node was weighed."""
-    return addends.kept[2 * i64(position)], addends.kept[2 * i64(position) + 1]
+    both = addends.kept[position]
+    return i32(both), i32(both >> 32)
 
 
 @cuda_step

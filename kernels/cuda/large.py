@@ -43,7 +43,7 @@ def _block_slots(level: Level, group: Number) -> tuple[Tile, Number, Number]:
 def _add_tile(work: Work, level: Level, amounts: Array, tile: Tile, slot: Number, histogram: Histogram) -> None:
     source = gathered_of(level, tile, level.slots[tile.number, slot, fields.SOURCE])
     rows = crew_span(histogram.crew, tile.start, tile.end, histogram.crew.member < histogram.crew.size)
-    addends = Addends(scale_of(work, level, tile.number), amounts, level.counts[:0], level.counts[:0])
+    addends = Addends(scale_of(work, level, tile.number), amounts, level.weights[:0], level.counts[:0])
     _add_rows(work, source, rows, addends, histogram, work.limits.n_channels)
 
 
@@ -95,7 +95,9 @@ def scan_slots(work: Work, level: Level, cells: Array) -> None:
     split = best_of_lanes(best_cut(work, node, sums, histogram, slot[fields.FEATURE], slot[fields.SLOT_MISSING] > 0))
     closer, crowded = closer_bins(histogram, node.end - node.start, heaviest)
     cuda.syncwarp()
-    clear(histogram, count_sums(work, limits.n_channels))
+    cell = u32(lane())
+    while cell < u32(count_sums(work, limits.n_channels) * histogram.width):
+        histogram.cells[cell], cell = 0, u32(cell + WARP)
     if lane() == 0:
         level.weights[number] = weight  # the same from every slot
         if beats(split.gain, split.priority, load_best(slot)):

@@ -13,6 +13,7 @@ from .rows import Span, span
 from .warp import (
     WARP,
     ballot,
+    count,
     crew_any,
     crew_max,
     crew_min,
@@ -112,11 +113,12 @@ def best_of_team(team: Team, own: Split) -> Split:
     """The best feature's lowest best cut. Gains of 0 or more are ordered as their bits are, and others never split."""
     bits = lanes_max(reinterpret(own.gain), team.size)
     leading = reinterpret(own.gain) == bits
-    rank = lanes_max(own.priority if leading else i32(_LOWEST), team.size)
-    leading &= own.priority == rank
-    cut = lanes_min(own.cut if leading else i32(_HIGHEST), team.size)
-    winner = i32(lane() - team.member + first_of(team_ballot(team, leading & (own.cut == cut))))
-    return Split(reinterpret(bits), rank, from_lane(own.feature, winner), cut, from_lane(own.middle, winner))
+    if count(ballot(leading)) > WARP // team.size:  # a tie
+        leading &= own.priority == lanes_max(own.priority if leading else i32(_LOWEST), team.size)
+        leading &= own.cut == lanes_min(own.cut if leading else i32(_HIGHEST), team.size)
+    winner = i32(lane() - team.member + first_of(team_ballot(team, leading)))
+    rank, feature, cut = from_lane(own.priority, winner), from_lane(own.feature, winner), from_lane(own.cut, winner)
+    return Split(reinterpret(bits), rank, feature, cut, from_lane(own.middle, winner))
 
 
 @cuda_step

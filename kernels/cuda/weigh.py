@@ -89,7 +89,8 @@ def _keep_addends(work: Work, team: Team, node: Node, addends: Addends) -> tuple
     rows = team_span(team, node)
     weight, total, i = i32(0), i32(0), rows.first
     while i < rows.end:
-        addends.kept[2 * i64(i)], addends.kept[2 * i64(i) + 1] = units, first = addend_at(work, addends, i)
+        units, first = addend_at(work, addends, i)
+        addends.kept[i] = i64(first) << 32 | u32(units)
         weight, total, i = i32(weight + units), i32(total + first), u32(i + rows.step)
     cuda.syncwarp()
     return lanes_sum(weight, team.size), lanes_sum(total, team.size)
