@@ -17,6 +17,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..measure import installed
+from ..tables import read_parquet
 from .equality import check_equality
 from .report import Report
 from .sanitize import run_sanitizers
@@ -54,13 +55,13 @@ def _run(options: argparse.Namespace, names: list[str], report: Report) -> None:
             with report.step(step.name) as note:
                 note(skipped=f"{step.library} is not installed")
     steps = [step for step in steps if installed(step.library)]
-    tables = makers(options.scale, options.covertype)
-    supply = Supply({step.table: tables[step.table] for step in steps})
 
     if FIRST_USE in names:
         with report.step(FIRST_USE) as note:
             time_first_use(options.scale, note)
     report.note(**describe_machine())
+    tables = makers(options.scale, read_parquet(options.covertype) if options.covertype else None)
+    supply = Supply({step.table: tables[step.table] for step in steps})
     supply.start()
     check_equality([name for name in EQUALITY if name in names], options.scale, report)
     for step in steps:

@@ -6,7 +6,6 @@ import math
 import os
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +13,7 @@ from sklearn.datasets import make_classification, make_regression
 
 from gpuforest.devices.cpu import host_free_bytes
 
-from ..tables import Problem, generate, like_covertype, read_parquet
+from ..tables import Problem, generate, like_covertype
 
 Split = tuple[Problem, Problem]  # to train on, and to test
 TEST_ROWS = 200_000  # at most, for a loss
@@ -81,7 +80,9 @@ def generated(n_rows: int, n_classes: int, missing: float = 0.0) -> Split:
     return _cut(generate(n_rows, 28, n_classes, missing), n_rows)
 
 
-def makers(scale: float, covertype: Path | None) -> dict[str, Callable[[], Split]]:
+def makers(scale: float, covertype: Problem | None) -> dict[str, Callable[[], Split]]:
+    """They run on threads, so none may import a library: scikit-learn and gpuforest would find it half loaded."""
+
     def like_cuml(make: Any, n_rows: int, n_test: int, n_features: int, **options: Any) -> Split:
         X, y = make((n_rows := scaled(n_rows, scale)) + scaled(n_test, scale), n_features, random_state=0, **options)
         return _cut(Problem(np.ascontiguousarray(X, np.float32), y), n_rows)
@@ -89,7 +90,7 @@ def makers(scale: float, covertype: Path | None) -> dict[str, Callable[[], Split
     def forest_cover() -> Split:
         if covertype is None:
             return _cut(like_covertype(n_rows := scaled(464_810, scale)), n_rows)
-        train, test = read_parquet(covertype).split()
+        train, test = covertype.split()
         return train.rows(slice(scaled(len(train.y), scale))), test.rows(slice(scaled(len(test.y), scale)))
 
     two_classes = {"n_classes": 2, "n_informative": 2, "n_redundant": 2, "n_clusters_per_class": 2}

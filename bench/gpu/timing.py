@@ -125,7 +125,7 @@ def _run_peer(step: Step, train: Problem, test: Problem, pipe: Connection) -> No
     def note(**facts: Any) -> None:
         pipe.send(facts)
 
-    warnings.simplefilter("ignore")
+    warnings.showwarning = lambda message, *_: note(peer_warning=str(message)[:300])  # it may say that the CPU is used
     try:
         few = train.rows(slice(20_000))
         _model(step._replace(n_trees=1), few).fit(few.X, few.y)
@@ -154,7 +154,8 @@ def time_peer(step: Step, train: Problem, test: Problem, note: Note, seconds: fl
     try:
         while ours.poll(max(end - time.monotonic(), 0)):
             note(**(facts := ours.recv()))
-            fit_began = time.monotonic() if "max_depth" in facts else None
+            if "max_depth" in facts or "fit" in facts:  # sent just before the fit, and just after
+                fit_began = None if "fit" in facts else time.monotonic()
         note(cut_off=True, **({"fit_takes_more_than": time.monotonic() - fit_began} if fit_began else {}))
     except EOFError:
         process.join(5)
