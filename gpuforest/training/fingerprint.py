@@ -26,7 +26,7 @@ def checksum(columns: Array, start: int) -> int:
         return gpu_steps().checksum(columns.T, start)
     columns = columns if columns.dtype.kind == "f" else columns.astype(np.float32)  # class indices, held exactly
     if repays_kernel(columns):
-        return int(sum_hashes(np.require(columns, requirements="CAW"), start))
+        return int(sum_hashes(np.require(columns, requirements=("C", "A", "W")), start))
     values = columns.T.astype(np.float64).ravel()
     bits = np.where(values == values, (values + 0.0).view(np.int64), MISSING_BITS).view(np.uint64)
     first = start * len(columns)

@@ -34,7 +34,7 @@ def trace_edges(nodes: Nodes, weights: Array, edges: Edges) -> tuple[int, int]:
                 edges.to_parent[child], edges.earlier[child] = child - node, levels[earlier]
                 edges.share[child] = edges.share[earlier] * (weights[child] / weights[node])
                 levels[child], n_features[child] = levels[node] + 1, n_features[node] + (levels[earlier] == 0)
-    return levels.max(), n_features.max()
+    return int(levels.max()), int(n_features.max())
 
 
 @cpu_kernel
