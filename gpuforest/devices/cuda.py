@@ -47,6 +47,7 @@ class CudaDevice(Device):
             if self._is_working:
                 yield
                 return
+            cupy.cuda.Device().use()  # a new thread has no context yet, and a launch would not give it one
             pool = cupy.get_default_memory_pool()
             self._is_working, before = True, pool.total_bytes()
             try:
