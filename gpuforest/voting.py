@@ -88,10 +88,10 @@ def map_chunks(
 
         answers.write(start, or_on_host(attempt, device, n_jobs))
 
-    if table.n_rows * forest.n_trees <= _INLINE_VISITS and table.n_rows * n_features <= device.chunk_cells:
+    shrink_chunks(device)
+    if table.n_rows <= min(_INLINE_VISITS // forest.n_trees, device.chunk_cells // max(n_features, width)):
         run((0, next(table.chunks(table.n_rows))))
         return like(answers.whole, table.on_device)
-    shrink_chunks(device)
     result_cells = _RESULT_CELLS if device.name == "cpu" else 4 * device.chunk_cells
     most = min(4 * device.chunk_cells // n_features, result_cells // width)
     travels = device.name == "cuda" and not table.on_device and _fits_whole(forest, device)
