@@ -48,7 +48,7 @@ def test_the_tightest_group_counts(own, root, groups, free, tmp_path, monkeypatc
         (tmp_path / folder).mkdir(parents=True, exist_ok=True)
         for name, text in files.items():
             (tmp_path / folder / name).write_text(text)
-    monkeypatch.setattr(cgroups, "_SELF", tmp_path / "self")
+    monkeypatch.setattr(cgroups, "_SELF", str(tmp_path / "self"))
 
     assert cgroups.free_bytes() == free
     assert host_free_bytes() == free or free == math.inf
