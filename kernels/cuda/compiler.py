@@ -45,6 +45,36 @@ def _distinct_modules(library: Any) -> list[Any]:
 codegen.CUDACodeLibrary.modules = property(_distinct_modules)
 
 
+class _StepFlags(compiler.CUDAFlags):
+    """Each operator that is typed looks these up in a cache. Comparing all their defaults would take a tenth longer."""
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _StepFlags) and self._values == other._values
+
+    def __hash__(self) -> int:
+        return len(self._values)
+
+
+class _WholeArguments:
+    """Numba's own packer takes a `Work` apart into a hundred numbers at each call, and most of its time goes there."""
+
+    def __init__(self, context: Any, kinds: tuple[Any, ...]) -> None:
+        self.argument_types = tuple(map(context.get_value_type, kinds))
+
+    def as_arguments(self, builder: Any, values: Any) -> tuple[Any, ...]:
+        return tuple(values)
+
+    from_arguments = as_arguments
+
+    def assign_names(self, values: Any, names: Any) -> None:
+        """Nobody reads them."""
+
+
+class _StepCalls(CUDACallConv):
+    def _get_arg_packer(self, kinds: tuple[Any, ...]) -> _WholeArguments:
+        return _WholeArguments(self.context, kinds)
+
+
 class _StepCompiler(compiler.CompilerBase):
     """Only the passes that plain loops and arithmetic need."""
 
@@ -65,13 +95,13 @@ def _announce() -> None:
 @functools.cache
 def _compile_step(function: Compiled, kinds: tuple[Any, ...]) -> Any:
     _announce()
-    flags = compiler.CUDAFlags()
+    flags = _StepFlags()
     flags.error_model, flags.forceinline, flags.compute_capability = "numpy", True, _OLDEST_GPU
     flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
     typing, target = cuda_target.typing_context, cuda_target.target_context
     with utils.numba_target_override():
         step = compiler.compile_extra(
-            typing, target, function, kinds, None, flags, {}, None, _StepCompiler, CUDACallConv(target), {}
+            typing, target, function, kinds, None, flags, {}, None, _StepCompiler, _StepCalls(target), {}
         )
     step.library.finalize()
     return step
