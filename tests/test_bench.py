@@ -64,7 +64,6 @@ def test_the_deadline_ends_a_step_and_keeps_what_it_measured(tmp_path):
     script = """if True:
         import sys, time, pathlib
         from bench.gpu.report import Report
-from bench.gpu.sanitize import run_sanitizers
         report = Report(pathlib.Path(sys.argv[1]), 1)
         with report.step("slow") as note:
             note(fit=1.5)
