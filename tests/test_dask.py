@@ -312,16 +312,17 @@ def test_the_command_line_with_a_scheduler(cluster, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("capacity", [2**30, 100_000])
-def test_a_worker_with_a_gpu(emulator, capacity):
+@pytest.mark.parametrize("gpu", [0, 1])
+def test_a_worker_with_a_gpu(emulator, capacity, gpu):
     """The worker's threads are in this process, where the emulator is."""
     rows, y = X[:9000].round(1), LABELS[:9000]
     model, expected = pair("RandomForestClassifier", 3, max_samples=500, oob_score=True)
-    emulator.pool.capacity = emulator.pool.used_bytes() + capacity
+    emulator.pools[gpu].capacity = emulator.pools[gpu].used_bytes() + capacity
     with Client(processes=False, protocol="tcp", n_workers=1, threads_per_worker=2, **LOOPBACK):
-        model.set_params(device="cuda").fit(da.from_array(rows, chunks=(9000, 6)), y)
+        model.set_params(device=f"cuda:{gpu}").fit(da.from_array(rows, chunks=(9000, 6)), y)
 
     assert_same_forest(model, expected.fit(rows, y))
-    assert model.device_ == "cuda" and any("grow" in str(launch) for launch in emulator.launches)
+    assert model.device_ == "cuda" and {launch.gpu for launch in emulator.launches if "grow" in str(launch)} == {gpu}
 
 
 @pytest.mark.parametrize(

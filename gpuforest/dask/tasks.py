@@ -180,10 +180,12 @@ class Job:
         with self._lock:
             if not self._placed:
                 trainer = self.trainer()
-                trainer.coded = self._place(trainer.coded, trainer.device)
+                with trainer.device.selected():
+                    trainer.coded = self._place(trainer.coded, trainer.device)
                 self._placed.append(trainer)
-        with self._lock if self._placed[0].device_name == "cuda" else self._turns:
-            yield self._placed[0]
+        trainer = self._placed[0]
+        with self._lock if trainer.device_name == "cuda" else self._turns, trainer.device.working():
+            yield trainer
 
 
 def assemble(

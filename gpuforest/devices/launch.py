@@ -1,11 +1,12 @@
 """The bridge between CuPy, which owns the memory, and Numba, which owns the kernels.
 
-Numba's own launch types and packs every array of every argument each time, which takes longer than many of the
-kernels run. So this does its steps apart, and an argument that many launches share goes through them once.
+Numba's own launch wraps, types and packs every array of every argument each time, which takes longer than many of the
+kernels run. So this packs arguments itself, as Numba would, and one that many launches share is packed once.
 """
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import math
 from typing import Any
@@ -13,45 +14,57 @@ from typing import Any
 import cupy
 import numpy as np
 from cuda import core
-from numba import cuda
-from numba.cuda.typing.typeof import typeof
+from numba.cuda import types
+from numba.cuda.np.numpy_support import from_dtype
 
 from ..kernels.compiler import Compiled
 
 THREADS = 256
 
-_loaded: dict[tuple[Any, ...], tuple[Any, Any]] = {}  # Numba's kernel and the driver's, by GPU and argument types
+_loaded: dict[tuple[Any, ...], Any] = {}  # the driver's kernels, by GPU and argument types
+_tuple_types: dict[tuple[Any, ...], Any] = {}
 
 
 def blocks_for(n_threads: int) -> int:
     return math.ceil(n_threads / THREADS)
 
 
-def _view(value: Any) -> Any:
-    """With Numba's view of each CuPy array, which keeps that array alive."""
+@functools.cache
+def _array_type(dtype: np.dtype, ndim: int, layout: str) -> Any:
+    return types.Array(from_dtype(dtype), ndim, layout)
+
+
+@functools.cache
+def _number_types(kind: type) -> tuple[Any, Any]:
+    """Numba's and C's."""
+    dtype = np.dtype(kind)
+    return from_dtype(dtype), ctypes.c_uint8 if dtype.kind == "b" else np.ctypeslib.as_ctypes_type(dtype)
+
+
+def _pack(value: Any, words: list[Any]) -> Any:
+    """Append the kernel parameters that stand for a value, and return its Numba type."""
     if isinstance(value, cupy.ndarray):
-        return cuda.as_cuda_array(value, sync=False)
+        address, flags = value.__cuda_array_interface__["data"][0], value.flags
+        words += (0, 0, value.size, value.itemsize, address, *value.shape, *value.strides)  # no owner, and no parent
+        return _array_type(value.dtype, value.ndim, "C" if flags.c_contiguous else "F" if flags.f_contiguous else "A")
     if isinstance(value, tuple):
-        return getattr(type(value), "_make", tuple)(map(_view, value))
+        members = [_pack(item, words) for item in value]
+        if (key := (type(value), *(member._code for member in members))) not in _tuple_types:
+            _tuple_types[key] = types.BaseTuple.from_types(members, type(value))
+        return _tuple_types[key]
     if isinstance(value, np.ndarray):
         raise TypeError("A kernel was given a NumPy array. Put it on the device first.")
-    return bool(value) if isinstance(value, np.bool_) else value
+    kind, word = _number_types(type(value))  # type: ignore[arg-type]
+    words.append(word(value.item() if isinstance(value, np.generic) else value))
+    return kind
 
 
 class Argument:
-    """A number, a CuPy array or a tuple of them, ready for any number of launches."""
+    """A number, a CuPy array or a tuple of them, ready for any number of launches. It keeps the arrays alive."""
 
     def __init__(self, value: Any) -> None:
-        self.value = _view(value)
-        self.kind, self._words = typeof(self.value), list[Any]()
-
-    def words(self, compiled: Any) -> list[Any]:
-        """As kernel parameters. They depend on the value and its type alone."""
-        if not self._words:
-            words: list[Any] = []
-            compiled._prepare_args(self.kind, self.value, 0, [], words)
-            self._words = words
-        return self._words
+        self.value, self.words = value, list[Any]()
+        self.kind = _pack(value, self.words)
 
 
 @functools.lru_cache(maxsize=16)
@@ -67,9 +80,9 @@ def launch(kernel: Compiled, blocks: int | tuple[int, int], threads: int, *args:
     key = (kernel, gpu, *(argument.kind._code for argument in arguments))  # a type's own hash is slow
     if key not in _loaded:
         compiled = kernel.compile(tuple(argument.kind for argument in arguments))  # type: ignore[attr-defined]
-        _loaded[key] = compiled, compiled.library.get_cufunc().kernel
-    (compiled, function), words = _loaded[key], []
+        _loaded[key] = compiled.library.get_cufunc().kernel
+    function, words = _loaded[key], []
     for argument in arguments:
-        words += argument.words(compiled)
+        words += argument.words
     configuration = core.LaunchConfig(grid=blocks, block=threads, shmem_size=shared)
     core.launch(_stream(gpu, cupy.cuda.get_current_stream().ptr), configuration, function, *words)

@@ -134,8 +134,9 @@ class InsightMixin:
             raise ValueError(_NOT_TRAINING_DATA.format(f": X has {table.n_rows:,} rows, not {sizes.pop():,}"))
         targets = self._targets(y, table.n_rows, host := CpuDevice(1), None)
         same_classes = [known.tolist() for known in targets.classes] == [known.tolist() for known in self._classes]
-        saved = renewed(vars(self).get("_fingerprint"), table, targets, host)
-        if not same_classes or fingerprint(table, targets, host) != saved:
-            raise ValueError(_NOT_TRAINING_DATA.format(""))
+        with device.selected():
+            saved = renewed(vars(self).get("_fingerprint"), table, targets, host)
+            if not same_classes or fingerprint(table, targets, host) != saved:
+                raise ValueError(_NOT_TRAINING_DATA.format(""))
         targets = targets._replace(weights=check_weights(sample_weight, table.n_rows))
         return oob.Training(self._voting_forest(self.forest_, self._classes), self._draws, table, targets), device

@@ -100,8 +100,8 @@ class ForestRegressor(RegressorMixin, BaseForest):
 class RandomForestRegressor(ForestRegressor):
     """A random forest regressor, with scikit-learn's parameters and defaults. docs/api.md describes each.
 
-    Its own are `device` ("auto", "cuda" or "cpu"), `quantiles`, `max_features_per_tree` and `categorical_features`.
-    The same data, parameters and `random_state` give the same forest on either device.
+    Its own are `device` ("auto", "cpu", "cuda", "cuda:1" or "cuda:all"), `quantiles`, `max_features_per_tree` and
+    `categorical_features`. The same data, parameters and `random_state` give the same forest on every device.
     """
 
 
