@@ -149,6 +149,23 @@ def test_ctrl_c_stops_a_growing_tree_and_keeps_the_earlier_model(monkeypatch):
     assert_array_equal(model.predict(X[:50]), expected)
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="sends a signal")
+def test_ctrl_c_cuts_a_huge_bootstrap_short(monkeypatch):
+    draw, finished, weights = CpuDevice.draw, threading.Event(), []
+
+    def interrupted(self, *arguments):
+        threading.Timer(0.05, signal.pthread_kill, (threading.main_thread().ident, signal.SIGINT)).start()
+        entries, bounds = draw(self, *arguments)
+        weights.extend(np.add.reduceat(entries.weights[: bounds[-1]], bounds[:-1]))
+        finished.set()
+        return entries, bounds
+
+    monkeypatch.setattr(CpuDevice, "draw", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        RandomForestRegressor(8, max_samples=2 * 10**9, n_jobs=1).fit(*awkward_table(100))
+    assert finished.wait(60) and 0 < weights[-1] < 10**5
+
+
 def test_threads_share_a_model(rng):
     model = RandomForestRegressor(10).fit(*awkward_table(600))
     batches = [rng.normal(size=(1 + 150 * i, 9)) for i in range(32)]

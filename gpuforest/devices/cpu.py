@@ -110,14 +110,13 @@ class CpuDevice(Device):
             np.empty(room, np.int32), np.empty(room, np.float32), np.empty((len(targets), room), targets.dtype)
         )
         bounds = np.zeros(len(keys) + 1, np.int64)
-        sample.draw(
-            sampling, keys, targets, np.empty(BLOCK_ROWS, np.int32), np.empty(BLOCK_ROWS, np.float32), entries, bounds
-        )
+        counts, weights = np.empty(BLOCK_ROWS, np.int32), np.empty(BLOCK_ROWS, np.float32)
+        sample.draw(sampling, keys, targets, counts, weights, entries, bounds, self._stop)
         return entries, bounds
 
     def count_draws(self, sampling: Sampling, keys: Array, start: int, n_rows: int) -> Array:
         counts = np.empty((len(keys), n_rows), np.int32)
-        sample.count_draws(sampling, keys, start // BLOCK_ROWS, counts)
+        sample.count_draws(sampling, keys, start // BLOCK_ROWS, counts, self._stop)
         return counts
 
     def _run(self, work: Work, columns: Array, jobs: np.ndarray, n_children: int) -> np.ndarray:

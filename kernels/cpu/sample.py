@@ -10,10 +10,15 @@ from .lanes import shelve
 from .simd import at, count_set, lane_numbers, load
 from .x86 import store_chosen
 
+_DRAWS_AFTER_STOP = 4 * BLOCK_ROWS
+
 
 @cpu_step
-def _count_draws(sampling: Sampling, tree_key: Number, block: Number, counts: Array) -> Number:
-    """Count how often each row of a block is drawn. Returns the number of rows in the block."""
+def _count_draws(sampling: Sampling, tree_key: Number, block: Number, counts: Array, stop: Array) -> Number:
+    """Count how often each row of a block is drawn. Returns the number of rows in the block.
+
+    `stop[0]` cuts a huge bootstrap short. Some draws are still made, so that no tree is left without rows.
+    """
     first, tally = block * BLOCK_ROWS, at(counts, 0)
     n_rows = min(sampling.n_rows - first, BLOCK_ROWS)
     for i in range(n_rows):
@@ -23,6 +28,8 @@ def _count_draws(sampling: Sampling, tree_key: Number, block: Number, counts: Ar
         rows = shelve(drawn_row(sampling, key, i64(lane_numbers()) + draw, first, n_rows))
         for i in range(LANES):
             tally[rows[i]] += draw + i < end
+        if draw - first_draw > _DRAWS_AFTER_STOP and stop[0]:
+            break
     return n_rows
 
 
@@ -48,6 +55,7 @@ def draw(
     block_weights: Array,
     entries: Entries,
     bounds: Array,
+    stop: Array,
 ) -> None:
     """Write each tree's rows in ascending order, and where each tree ends.
 
@@ -56,7 +64,7 @@ def draw(
     rows, weights, position = at(counts, 0), at(block_weights, 0), 0
     for tree in range(len(keys)):
         for block in range(len(sampling.block_shares) - 1):
-            first, n_rows = block * BLOCK_ROWS, _count_draws(sampling, keys[tree], block, rows)
+            first, n_rows = block * BLOCK_ROWS, _count_draws(sampling, keys[tree], block, rows, stop)
             for i in range(n_rows):
                 weights[i], rows[i] = row_weight(sampling, first + i, rows[i]), first + i
             for target in range(len(targets)):
@@ -76,8 +84,8 @@ def draw_features(keys: Array, draws: Array) -> None:
 
 
 @cpu_kernel
-def count_draws(sampling: Sampling, keys: Array, first_block: int, counts: Array) -> None:
+def count_draws(sampling: Sampling, keys: Array, first_block: int, counts: Array, stop: Array) -> None:
     """Fill counts, int32 (n_trees, n_rows), for the rows from `first_block` on."""
     for tree in range(len(keys)):
         for first in range(0, counts.shape[1], BLOCK_ROWS):
-            _count_draws(sampling, keys[tree], first_block + first // BLOCK_ROWS, at(counts[tree], first))
+            _count_draws(sampling, keys[tree], first_block + first // BLOCK_ROWS, at(counts[tree], first), stop)
