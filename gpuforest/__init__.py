@@ -5,7 +5,7 @@ from typing import Any
 from .estimators import ExtraTreesClassifier, ExtraTreesRegressor, RandomForestClassifier, RandomForestRegressor
 from .storage import load
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "ExtraTreesClassifier",
     "ExtraTreesRegressor",
