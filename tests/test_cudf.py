@@ -43,11 +43,11 @@ def frame(rng):
         "id": ticks % 9 + 2**60,
         "count": pd.array(some(1, 2, 2**40), "Int64"),
         "flag": pd.array(some(True, False), "boolean"),
-        "wood": pd.array(some("oak", "ash", "yew"), "str"),
+        "wood": pd.array(some("oak", "ash", "yew"), "string"),
         "shop": pd.Categorical(some(17, 4), [99, 17, 4]),
         "size": pd.Categorical(some("S", "L"), ["S", "M", "L"], ordered=True),
-        "amount": pd.array(some("1.5", "20", " "), "str"),
-        "day": pd.array(some("13/01/2024", "01/02/2024"), "str"),
+        "amount": pd.array(some("1.5", "20", " "), "string"),
+        "day": pd.array(some("13/01/2024", "01/02/2024"), "string"),
         "price": some(Decimal("0.30"), Decimal("1.10")),
         "moment": moments,
         "zoned": moments.dt.as_unit("ms").dt.tz_localize("UTC").dt.tz_convert("Asia/Tokyo"),
@@ -73,7 +73,7 @@ def test_no_rows_cross_to_the_host_or_back(emulator, cudf, frame):
 
 
 def test_the_forest_is_that_of_pandas(cudf, frame):
-    y, weights = (frame.single > 0) + (frame.wood == "oak").astype(int), frame.id % 4
+    y, weights = (frame.single > 0) + frame.wood.isin(["oak"]).astype(int), frame.id % 4
     ours = RandomForestClassifier(2, random_state=0, device="cuda").fit(*map(cudf.convert, (frame, y, weights)))
     theirs = RandomForestClassifier(2, random_state=0, device="cpu").fit(frame, y, weights)
     assert_array_equal(ours.predict_proba(cudf.convert(frame)).get(), theirs.predict_proba(frame))
