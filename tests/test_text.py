@@ -82,6 +82,9 @@ def test_what_text_is(read, cells, kind, expected):
         [*map(str, range(30)), "unknown", "refused", "not asked", "tbd", "other"],
         [*map(str, range(30)), *(f"<{n}" for n in range(9))],
         ["1", "2"] * 200 + ["oops"],
+        [*map(str, range(20))] * 9 + ["1O"],
+        [*map(str, range(20)), "no answer"] * 9,
+        [*map(str, range(100, 200)), "5k", "7K", "2M", "1B"],
         ["12.5%", "13%"],
         ["$1,200", "$30"],
         ["1,5", "2", "2,5"] * 9,
@@ -98,6 +101,20 @@ def test_what_is_nearly_numbers_or_dates_is_a_category_only_if_listed(read, cell
         read(cells)
     if "/2024" not in cells[0]:
         assert len(read(cells, listed=["a"]).schema.columns[0].levels) == len(set(cells))
+
+
+@pytest.mark.parametrize(
+    "levels",
+    [
+        ["PK", "K", *map(str, range(1, 13))],
+        [*map(str, range(1, 13)), "13+"],
+        [*map(str, range(1, 23)), "X", "Y", "MT"],
+        [*map(str, range(85100, 85200)), *(f"85123{letter}" for letter in "ABCDE")],
+    ],
+    ids=["school years", "rooms", "chromosomes", "stock codes"],
+)
+def test_scales_and_codes_that_are_mostly_digits_are_categories(read, levels):
+    assert set(read(levels * 9).schema.columns[0].levels) == set(levels)
 
 
 def test_listed_digits_are_in_the_order_of_numbers(read):

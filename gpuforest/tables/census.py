@@ -12,6 +12,8 @@ from .spelling import MONTH, SPELLED_KINDS, Spelling, tidy
 from .values import PLURALS, Kind
 
 FEW_VALUES = 10  # up to so many distinct numbers, 0, 1 and "3+" make a fair category
+_LONGEST_SCALE = 32  # so do this many whole numbers beside short marks, as school years do beside "K"
+_MOST_SUFFIXES = 4  # letters after numbers, such as k, M, B and T. With more, the cells are codes.
 
 # What looks like a number, an amount in some unit, or a date, whether or not a `Spelling` can read it.
 _CURRENCY = r"(?:[$¢-¥\u20a0-\u20c0]|R\$|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD)"
@@ -25,6 +27,13 @@ _DATE = re.compile(
 )
 _DIGIT = re.compile(r"\d")
 _LONGEST = 100  # characters; longer cells are prose
+
+
+def _is_scale(cells: Mapping[str, int], numbers: Collection[str]) -> bool:
+    """Whether these are a few whole numbers and short marks, which all recur."""
+    if len(numbers) > _LONGEST_SCALE or sum(cells.values()) < 5 * len(cells):
+        return False
+    return all(text.isdigit() if text in numbers else len(text) <= 3 and n > 1 for text, n in cells.items())
 
 
 class Misread(ValueError):
@@ -94,20 +103,22 @@ class Census:
         """For a column that is of no one kind, given how often each of its values occurs.
 
         It is a fair category if it has many codes, as tickets such as 113803 and "PC 17599" do; or, unless `strict`,
-        if it has few values and none that looks like a slip.
+        if its numbers end in many different letters, or it has few values and none that looks like a slip.
         """
         cells = {text: n for value, n in totals.items() if (text := tidy(str(value))) not in self.spelling.gaps}
         looks = {text: self._looks_like(text) for text in cells if len(text) <= _LONGEST and _DIGIT.search(text)}
         units = Counter(found["unit"] for text in looks if (found := _QUANTITY.fullmatch(text)) and found["unit"])
         if 2 * max(units.values(), default=0) > max(len(cells), 2 * FEW_VALUES):
             raise self.misread("number", cells)
+        suffixes = {text[-1].lower() for text in looks if text[-1].isalpha() and text[:-1].isdigit()}
         for kind in ("datetime", "duration", "number"):
             alike = [text for text, look in looks.items() if look == kind]
             n_alike, n_cells, is_few = sum(cells[text] for text in alike), sum(cells.values()), len(alike) <= FEW_VALUES
             if 2 * n_alike <= n_cells and (is_few or 2 * len(alike) <= len(cells)):
                 continue
             n_codes = sum(look != kind and not _QUANTITY.fullmatch(text) for text, look in looks.items())
-            if kind == "number" and n_codes > max(3, len(alike) // 50):
+            has_codes = n_codes > max(3, len(alike) // 50) or (len(suffixes) > _MOST_SUFFIXES and not strict)
+            if kind == "number" and (has_codes or (not is_few and not strict and _is_scale(cells, alike))):
                 return
             is_repeated = n_cells - n_alike >= max(2, n_cells / 100) and n_cells >= 2 * len(cells)
             is_fair = is_few and kind != "datetime" and not strict and (is_repeated or len(looks) > len(alike))
