@@ -475,8 +475,24 @@ def test_cells_of_several_lines_are_read(save):
     assert_reads_as(
         training_data(save(frame[["count", "city", "label"]].to_csv(index=False)), "label"), frame.iloc[:, [2, 0, 5]]
     )
-    path = save('note,y\n"so, well\nthen, fine",good\nplain,bad\n')
+    path = save('note,y\n"so,well\nthen,fine",good\nplain,bad\n')
     assert training_data(path, "y", **refusal(training_data, path, "y").cures[-1].options).y.tolist() == ["good", "bad"]
+
+
+@pytest.mark.parametrize("note", ["Dear Bob,\nthanks", "Flat 1, High St\nLeeds, UK", "so, well\n" * 9 + "fine"])
+@pytest.mark.parametrize("labels", [[0, 1], ["ham", "spam"]])
+@pytest.mark.parametrize("names", [["note", "y"], ["y", "note"], ["name", "note", "y"]])
+def test_prose_with_commas_is_not_taken_for_swallowed_rows(save, note, labels, names):
+    frame = pd.DataFrame({"name": ["Ann", "Bo"] * 9, "note": [note, "plain"] * 9, "y": labels * 9})[names]
+    assert_reads_as(training_data(save(frame.to_csv(index=False)), "y"), frame, "y")
+
+
+@pytest.mark.parametrize("separator", [",", ", "])
+@pytest.mark.parametrize("column", [0, 1, 2])
+def test_stray_quotes_among_words_lose_no_rows(save, separator, column):
+    lines = [["a", "b", "y"], *([word, "nut", word] for word in ["red", "blue"] * 20)]
+    lines[20][column], lines[21][column] = '"long', 'hose 12"'
+    assert "quote" in refusal(training_data, save("\n".join(map(separator.join, lines))), "y").problem
 
 
 @pytest.mark.parametrize("damage", ["cut.csv.zst", "cut.csv.gz", "altered.csv.gz"])

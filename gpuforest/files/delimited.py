@@ -29,11 +29,8 @@ def batch_rows(n_columns: int) -> int:
 
 
 def _backslash_error(path: Path, text: str) -> FileError:
-    return FileError(
-        f"{path} seems to escape quotes with a backslash: {text[:200]!r}.",
-        Cure("If it does", {"quotes": "backslash"}),
-        Cure("If the backslash is part of the text", {"quotes": "doubled"}),
-    )
+    cures = Cure("If it does", {"quotes": "backslash"}), Cure("If that is part of the text", {"quotes": "doubled"})
+    return FileError(f"{path} seems to escape quotes with a backslash: {text[:200]!r}.", *cures)
 
 
 def _quote_error(path: Path, text: str, *cures: Cure) -> FileError:
@@ -107,19 +104,23 @@ def _without_rows(columns: list[Any], cells: Sequence[str | None]) -> list[Any]:
     return [column.filter(kept) for column in columns]
 
 
-def _holds_rows(text: str, separator: str, width: int, position: int) -> bool:
-    """Whether a row that runs over several lines has lines that are each like a row, with numbers where it has them."""
-    lines = [line.split(None if separator == " " else separator) for line in text.splitlines() if line.strip()]
+def _holds_rows(text: str, layout: Layout, position: int, may_end_blank: bool) -> bool:
+    """Whether each line of a row is like a row, with numbers where it has them, and not prose with its commas."""
+    width, separator = len(layout.names), None if layout.separator == " " else layout.separator
+    lines = [line.split(separator) for line in text.splitlines() if line.strip()]
     if len(lines) < 2 or any(len(line) < width for line in lines):
         return False
+    is_padded = not layout.is_regular or (position == 0 and lines[-1][-1].startswith(" "))
+    rows = [line for line in lines if is_padded or sum(not re.match(r" [^\W\d]", cell) for cell in line) >= width]
+    rows = rows if may_end_blank else [row for row in rows if row[-1]]
     ends = [end for end in (0, -1) if end % width != position and VALUE.fullmatch(lines[end][end].strip())]
-    alike = sum(all(line[end].strip() in GAPS or VALUE.fullmatch(line[end].strip()) for end in ends) for line in lines)
-    return 2 * alike > len(lines) or 2 * sum(len(line) == width for line in lines) > max(len(lines), 6)
+    alike = sum(all(row[end].strip() in GAPS or VALUE.fullmatch(row[end].strip()) for end in ends) for row in rows)
+    return 2 * alike > len(lines) or 2 * sum(len(row) == width for row in rows) > max(len(lines), 6)
 
 
-def _check_quotes(path: Path, columns: list[Any], separator: str) -> None:
+def _check_quotes(path: Path, columns: list[Any], layout: Layout) -> None:
     """Two stray quotes make a well-formed cell of all that lies between them, so no parser objects."""
-    pattern = _ESCAPED.format(re.escape(separator))
+    pattern = _ESCAPED.format(re.escape(layout.separator))
     for j, column in enumerate(columns):
         data = bytes(column.buffers()[2] or b"")
         if b"\\" in data and len(escaped := column.filter(pc.match_substring_regex(column, pattern))):
@@ -130,7 +131,7 @@ def _check_quotes(path: Path, columns: list[Any], separator: str) -> None:
             for first, cell, last in zip(*parts, strict=True):
                 row = [first, *["."] * (len(columns) - 2), last][: len(columns)]
                 row[j] = cell
-                if _holds_rows(separator.join(row), separator, len(columns), j):
+                if _holds_rows(layout.separator.join(row), layout, j, columns[-1].null_count > 0):
                     raise _quote_error(path, cell, Cure("If that is one cell of several lines", {"quotes": "doubled"}))
 
 
@@ -141,7 +142,7 @@ def read_text(path: Path, layout: Layout, options: ReadOptions, labels: Collecti
     n_rows, n_totals, last = 0, 0, []
     for columns in _rows(path, layout, options):
         if options.quotes is None:
-            _check_quotes(path, columns, layout.separator)
+            _check_quotes(path, columns, layout)
         columns = _without_rows(columns, [""] * len(columns))
         if len((columns := _without_rows(columns, header) if may_repeat else columns)[0]):
             n_rows += len(columns[0])
