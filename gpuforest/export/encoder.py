@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
+from functools import partial
 from operator import methodcaller
 from typing import Any
 
@@ -17,11 +18,14 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OrdinalEncoder
 from sklearn.utils import check_array
 
-from ..tables.schema import Column, Schema
+from ..tables.levels import Codebook
+from ..tables.schema import Schema
+from ..tables.spelling import TEXT_GAPS
 from .common import level_features
 
 MAX_CODES = 256  # the bits of a split's set of levels
 _MISSING_AS_TEXT = ("nan", "None", "<NA>", "NaT")
+_unpadded = partial(re.sub, r"^('?)\s+|\s+('?)$", r"\1\2")  # also inside the quotes of a repr
 _WHOLE_INTERVAL = re.compile(r"([(\[]-?\d+)(, -?\d+)([)\]])")
 
 
@@ -34,24 +38,32 @@ def _equal_values(level: Any) -> list[Any]:
     return [*floats, int(level)] if isinstance(level, int) else floats
 
 
-def _codes(levels: tuple, spell: Callable[[Any], str]) -> dict[str, float]:
+def _codes(book: Codebook, spell: Callable[[Any], str]) -> dict[str, float]:
     """The code for each text."""
-    codes = dict.fromkeys(_MISSING_AS_TEXT, np.nan)
+    codes, levels = dict.fromkeys(_MISSING_AS_TEXT, np.nan), book.levels
+    gaps = ["", *sorted(TEXT_GAPS), *book.spelling.missing] if book.n_texts else []
+    codes |= {spell(gap): code for gap, code in zip(gaps, book.codes(gaps), strict=True) if np.isnan(code)}
     codes |= {spell(value): code for code, level in enumerate(levels) for value in _equal_values(level)}
     return codes | {spell(level): code for code, level in enumerate(levels)}
 
 
-def _column_encoder(column: Column) -> Any:
-    """Values are matched by their text, as intervals and the like must be. Quotes tell a level "None" from None."""
-    spell = repr if set(column.levels) & set(_MISSING_AS_TEXT) else str
-    codes = _codes(column.levels, spell)
-    unknown = max(len(column.levels), 1) if column.kind == "category" else np.nan
+def _column_encoder(book: Codebook) -> Any:
+    """Values are matched by their text, as intervals and the like must be. Quotes tell a level "None" from None.
+
+    Padding does not count, unless it tells two levels apart.
+    """
+    texts = {str(level).strip() for level in book.levels}
+    spell = repr if texts & set(_MISSING_AS_TEXT) else str
+    trim = _unpadded if book.n_texts and len(texts) == len(book.levels) and not book.as_written else str
+    codes = _codes(book, lambda value: trim(spell(value)))
+    unknown = np.nan if np.isnan(book.unseen) else max(len(book.levels), 1)
     positions = OrdinalEncoder(categories=[np.array(list(codes), object)], dtype=np.intp)
     if unknown != MAX_CODES:  # otherwise no code is left, and an unknown level is an error
         positions.set_params(handle_unknown="use_encoded_value", unknown_value=len(codes))
     return make_pipeline(
         FunctionTransformer(np.fromiter, kw_args={"dtype": object}),
         FunctionTransformer(np.vectorize(spell)),
+        FunctionTransformer(np.vectorize(trim)),
         FunctionTransformer(methodcaller("reshape", -1, 1)),
         positions,
         FunctionTransformer(np.array([*codes.values(), unknown], np.float32).take),
@@ -62,8 +74,8 @@ def level_encoder(schema: Schema) -> Any:
     """What scikit-learn keeps as `_preprocessor`: a fitted transformer with the two parts that it looks for."""
     if (has_levels := level_features(schema)) is None:
         return None
-    columns = [schema.columns[j] for j in np.flatnonzero(has_levels)]
-    categories = ColumnTransformer([(str(i), _column_encoder(column), i) for i, column in enumerate(columns)])
+    books = [schema.codebooks[j] for j in np.flatnonzero(has_levels)]
+    categories = ColumnTransformer([(str(i), _column_encoder(book), i) for i, book in enumerate(books)])
     numbers = FunctionTransformer(check_array, kw_args={"dtype": np.float32, "ensure_all_finite": False})
     encoder = ColumnTransformer([("categorical", categories, has_levels), ("numerical", numbers, ~has_levels)])
     return encoder.set_output(transform="default").fit(np.full((1, len(has_levels)), np.nan))
