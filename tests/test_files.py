@@ -80,6 +80,7 @@ SAME = {
     "bars": FRAME.to_csv(index=False, sep="|"),
     "all quoted": FRAME.to_csv(index=False, quoting=1),
     "index": FRAME.to_csv(),
+    "index of two levels": FRAME.set_index([FRAME.index // 4, FRAME.index % 4]).to_csv(),
     "bom and crlf": "\ufeff" + CSV.replace("\n", "\r\n"),
     "mixed line ends": CSV.replace("\n", "\r\n", 5),
     "blank rows": "\n" + CSV.replace("\n", "\n\n  \n,,,,,\n", 3) + "\n\n",
@@ -529,7 +530,14 @@ def test_parts_must_all_have_a_header_but_may_differ_in_unused_columns(save, tmp
 def test_a_stored_index_is_no_feature(save, name):
     frame = FRAME.set_axis(pd.Index(np.arange(len(FRAME)) ** 2, name=name))
     assert_reads_as(training_data(save(frame.to_parquet(), "a.parquet"), "label"), frame)
-    assert training_table(pa.table(frame.drop(columns="label"))).schema.names == list(X)
+    for arrow in (pa.table, pa.record_batch):
+        assert training_table(arrow(frame.drop(columns="label"))).schema.names == list(X)
+
+
+@pytest.mark.parametrize("name", [None, "__null_dask_index__"])
+def test_an_unnamed_index_that_polars_has_read_is_no_feature(save, name):
+    path = save(X.set_axis(pd.Index(np.arange(len(X)) ** 2, name=name)).to_parquet(), "a.parquet")
+    assert training_table(pytest.importorskip("polars").read_parquet(path)).schema.names == list(X)
 
 
 @pytest.mark.parametrize("log", ["_delta_log/0.json", ".hoodie/hoodie.properties", "metadata/v1.metadata.json"])

@@ -137,7 +137,7 @@ def _check_quotes(path: Path, columns: list[Any], layout: Layout) -> None:
 
 def read_text(path: Path, layout: Layout, options: ReadOptions, labels: Collection[str]) -> Iterator[list[Any]]:
     """All columns, without blank rows and repeats of the header. Totals matter only in a row with `labels`."""
-    header = [None if j < layout.has_row_labels else name for j, name in enumerate(layout.names)]
+    header = [None if j < layout.n_row_labels else name for j, name in enumerate(layout.names)]
     may_repeat = layout.has_header and len(header) > 1 and any(name and name[0].isalpha() for name in header)
     n_rows, n_totals, last = 0, 0, []
     for columns in _rows(path, layout, options):

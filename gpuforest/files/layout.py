@@ -33,7 +33,7 @@ class Layout(NamedTuple):
     skip: int  # lines above the first one with data
     names: tuple[str, ...]
     has_header: bool
-    has_row_labels: bool  # the first column alone has no name, as pandas and R write their index
+    n_row_labels: int  # the first columns, if they alone have no names, as pandas and R write their index
     trailing_separator: bool
     is_regular: bool  # one separator between any two cells, and nothing else
     has_rows: bool
@@ -180,6 +180,6 @@ def find_layout(path: Path, options: ReadOptions, known_names: Collection[str]) 
     cells, n_above = rows[first] if has_header else [""] * width, starts[first + has_header]
     names = tuple(unique_names(cell or default for cell, default in zip(cells, default_names(width), strict=True)))
     is_padded = separator == " " or any(f'{separator} "' in line or line.startswith(' "') for line in lines[n_above:])
-    has_row_labels, is_regular = width > 1 and not cells[0] and all(cells[1:]), not is_padded and width == full_width
+    n_blank, is_regular = cells.count(""), not is_padded and width == full_width
     ends = (width < full_width, is_regular and separator.isascii(), n_above < len(lines), max(map(len, lines)))
-    return Layout(separator, skipped + n_above, names, has_header, has_row_labels, *ends)
+    return Layout(separator, skipped + n_above, names, has_header, 0 if any(cells[:n_blank]) else n_blank % width, *ends)

@@ -84,7 +84,7 @@ class Scan:
                 else:
                     self.layouts[path] = layout = find_layout(path, options, folded)
                     self._own[path] = {name: RawColumn(name, pyarrow.string()) for name in layout.names}
-                    index, self.has_header = list(layout.names[: layout.has_row_labels]), layout.has_header
+                    index, self.has_header = list(layout.names[: layout.n_row_labels]), layout.has_header
             self.row_labels += [name for name in index if name not in self.row_labels]
             if path in self.layouts and self.has_header != self.layouts[self.files.paths[0]].has_header:
                 raise FileError(f"Only one of {self.files.paths[0]} and {path} has a header. Give each part one.")

@@ -19,6 +19,7 @@ from .table import ArrayTable, BlockTable, ColumnTable, Table
 from .values import Kind
 
 _DLPACK_HOSTS = (1, 3)  # ordinary and pinned memory
+_UNNAMED_INDEX = ("__index_level_", "__null_dask_index__")
 _BLOCK_DTYPES = {
     nw.Implementation.POLARS: {"Float32", "Float64", "Int32", "Int64"},
     nw.Implementation.PYARROW: {"float", "double", "int32", "int64"},
@@ -287,7 +288,15 @@ def check_shape(shape: tuple[int, ...], X: Any) -> None:
 def stored_index(arrow_schema: Any) -> list[str]:
     """The columns in which pandas or Dask stored a frame's index. They are no more features than it was."""
     described = (arrow_schema.pandas_metadata or {}).get("index_columns", [])
-    return [name for name in arrow_schema.names if name in described or name.startswith("__index_level_")]
+    return [name for name in arrow_schema.names if name in described or name.startswith(_UNNAMED_INDEX)]
+
+
+def _without_index(X: Any) -> Any:
+    """Polars keeps no note of an index, so there only the names that were made up for one show it."""
+    if nw.dependencies.is_polars_dataframe(X):
+        return X.drop([name for name in X.columns if name.startswith(_UNNAMED_INDEX)])
+    is_arrow = nw.dependencies.is_pyarrow_table(X) or type(X).__name__ == "RecordBatch"
+    return X.drop_columns(stored_index(X.schema)) if is_arrow else X
 
 
 def training_table(X: Any, categorical_features: Any = "from_dtype") -> Table:
@@ -297,9 +306,7 @@ def training_table(X: Any, categorical_features: Any = "from_dtype") -> Table:
     """
     if isinstance(X, Table):
         return X
-    if nw.dependencies.is_pyarrow_table(X):
-        X = X.drop_columns(stored_index(X.schema))
-    opened = open_input(X)
+    opened = open_input(_without_index(X))
     plain = array_schema(opened.shape[1], opened.kinds[0]) if isinstance(opened, _Array) and opened.kinds else None
     names = plain.names if plain else opened.names or default_names(opened.shape[1])
     listed = listed_features(categorical_features, names)
