@@ -158,6 +158,13 @@ def test_the_order_of_day_and_month_is_remembered(read, shown, expected):
         read(["01/02/1970"], schema_of([dt.date.min]))
 
 
+def test_iso_dates_are_read_as_numpy_reads_them(rng):
+    moments = rng.integers(-6 * 10**10, 2 * 10**11, 200).astype("M8[s]")
+    for dates in (moments, moments.astype("M8[D]")):
+        assert [Spelling().read(str(date), "datetime") for date in dates] == dates.astype("M8[s]").astype(int).tolist()
+    assert Spelling().read("2023-02-29 10:00:00", "datetime") is None
+
+
 @pytest.mark.parametrize("spelling", [Spelling(), Spelling(("-9",), ",", ".")])
 def test_arrow_reads_a_cell_as_the_rules_do_or_not_at_all(rng, spelling):
     moments = pd.to_datetime(rng.integers(-(10**18), 4 * 10**18, 50))

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from .values import Kind, Level, as_level, as_number, kind_of
+from .values import EPOCH, Kind, Level, as_level, as_number, kind_of
 
 TEXT_GAPS = frozenset(("NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "<NA>", "#N/A", "\\N", "?"))
 GAPS = TEXT_GAPS | {"", "na", "None", "none", "NaT", "-", "."}  # among numbers and dates, these too say "no value"
@@ -27,6 +27,7 @@ _CLOCK = r"(?P<hour>\d+):(?P<minute>[0-5]\d)(?::(?P<second>[0-5]\d)(?:\.(?P<frac
 _DURATION = re.compile(rf"(?ai)(?:(?P<days>-?\d+) days?,? \+?)?{_CLOCK}")
 _TIME = re.compile(rf"(?ai)(?:,? |T){_CLOCK} ?(?:Z|UTC|(?P<zone>[-+]\d\d):?(?P<zone_minutes>[0-5]\d)?)?$")
 _EITHER_ORDER = re.compile(r"(?a)(?P<day>\d\d?)([-/])(?P<month>\d\d?)\2(?P<year>\d{4})")
+_PLAIN_ISO = re.compile(r"(?a)\d{4}-\d\d-\d\d([T ]([01]\d|2[0-3]):[0-5]\d:[0-5]\d)?")
 _DATES = [  # a year of two digits could be the day, so it takes a date_format
     re.compile(r"(?a)(?P<year>\d{4})([-/.])(?P<month>\d\d?)\2(?P<day>\d\d?)"),
     re.compile(r"(?a)(?P<day>\d\d?)\.(?P<month>\d\d?)\.(?P<year>\d{4})"),
@@ -138,6 +139,11 @@ class Spelling:
     def _date(self, text: str) -> float | None:
         if self.date_format and (seconds := self._formatted_date(text)) is not None:
             return seconds
+        if _PLAIN_ISO.fullmatch(text):  # the commonest spelling, which Python reads much faster
+            try:
+                return (dt.datetime.fromisoformat(text) - EPOCH).total_seconds()
+            except ValueError:
+                return None
         time = _TIME.search(text) if ":" in text else None
         day = text[: time.start()] if time else text
         if found := _EITHER_ORDER.fullmatch(day):

@@ -17,7 +17,7 @@ Level = str | int | float | bool
 
 PLURALS = {"number": "numbers", "boolean": "booleans", "datetime": "dates", "duration": "times"}
 TICKS = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}  # in a second
-_EPOCH = dt.datetime(1970, 1, 1)
+EPOCH = dt.datetime(1970, 1, 1)
 _KINDS: list[tuple[Any, Kind]] = [  # in this order, as bool and np.timedelta64 are also Real
     ((str, bytes), "category"),
     ((bool, np.bool_), "boolean"),
@@ -65,11 +65,11 @@ def _scalar_seconds(value: Any) -> float:
     if isinstance(value, np.generic):
         return float(seconds(np.array([value]))[0])
     if isinstance(value, dt.time):
-        value = dt.datetime.combine(_EPOCH, value, tzinfo=None)
+        value = dt.datetime.combine(EPOCH, value, tzinfo=None)
     if isinstance(value, dt.datetime):
-        value = value - (_EPOCH if value.tzinfo is None else _EPOCH.replace(tzinfo=dt.UTC))
+        value = value - (EPOCH if value.tzinfo is None else EPOCH.replace(tzinfo=dt.UTC))
     elif isinstance(value, dt.date):
-        value = value - _EPOCH.date()
+        value = value - EPOCH.date()
     return value.days * 86400 + value.seconds + (value.microseconds * 1000 + getattr(value, "nanoseconds", 0)) / 10**9
 
 
