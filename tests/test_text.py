@@ -140,6 +140,17 @@ def test_a_level_is_found_however_it_arrives(read, levels, cells, expected):
     assert_array_equal(numbers(read(cells, schema_of(levels, ["a"]))), expected)
 
 
+@pytest.mark.parametrize("listed", ["from_dtype", ["a"]])
+def test_words_for_a_gap_mean_at_prediction_what_they_did_in_training(read, tmp_path, listed):
+    cells = ["oak", "?", "NA", None, " ?", "null", "ash"]
+    pd.DataFrame({"a": cells, "y": 1}).to_csv(tmp_path / "train.csv", index=False)
+    from_file = training_data(tmp_path / "train.csv", "y", categorical_features=listed).table
+    for trained in (from_file, training_table(pd.DataFrame({"a": cells[:4] + cells[5:]}), listed)):
+        levels = trained.schema.columns[0].levels
+        expected = [levels.index(cell.strip()) if cell and cell.strip() in levels else NAN for cell in cells]
+        assert_array_equal(numbers(read(cells, trained.schema)), expected)
+
+
 def test_a_number_is_the_one_level_that_spells_it():
     X = pd.DataFrame({"a": [7]})
     assert numbers(prediction_table(X, schema_of(["007", "A1"]), "")) == 0
