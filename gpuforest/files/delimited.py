@@ -43,10 +43,8 @@ def _wrong_length(path: Path, text: str, n_cells: int, width: int, options: Read
         return _backslash_error(path, text)
     if "\n" in text.strip():
         return _quote_error(path, text)
-    return FileError(
-        f"{path} has a row with {'fewer' if n_cells < width else 'more'} than {width} cells. Mend or delete it, and "
-        f"quote cells that hold the separator: {text[:200]}"
-    )
+    problem = f"{path} has a row with {'fewer' if n_cells < width else 'more'} than {width} cells."
+    return FileError(f"{problem} Mend or delete it, and quote cells that hold the separator: {text[:200]}")
 
 
 def _rows(path: Path, layout: Layout, options: ReadOptions) -> Iterator[list[Any]]:
@@ -111,8 +109,8 @@ def _holds_rows(text: str, layout: Layout, position: int, may_end_blank: bool) -
     if len(lines) < 2 or any(len(line) < width for line in lines):
         return False
     is_padded = not layout.is_regular or (position == 0 and lines[-1][-1].startswith(" "))
-    rows = [line for line in lines if is_padded or sum(not re.match(r" [^\W\d]", cell) for cell in line) >= width]
-    rows = rows if may_end_blank else [row for row in rows if row[-1]]
+    rows = [line for line in lines if line[-1] or may_end_blank]
+    rows = [row for row in rows if is_padded or sum(not re.match(r" [^\W\d]", cell) for cell in row) >= width]
     ends = [end for end in (0, -1) if end % width != position and VALUE.fullmatch(lines[end][end].strip())]
     alike = sum(all(row[end].strip() in GAPS or VALUE.fullmatch(row[end].strip()) for end in ends) for row in rows)
     return 2 * alike > len(lines) or 2 * sum(len(row) == width for row in rows) > max(len(lines), 6)

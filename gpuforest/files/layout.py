@@ -180,6 +180,7 @@ def find_layout(path: Path, options: ReadOptions, known_names: Collection[str]) 
     cells, n_above = rows[first] if has_header else [""] * width, starts[first + has_header]
     names = tuple(unique_names(cell or default for cell, default in zip(cells, default_names(width), strict=True)))
     is_padded = separator == " " or any(f'{separator} "' in line or line.startswith(' "') for line in lines[n_above:])
-    n_blank, is_regular = cells.count(""), not is_padded and width == full_width
-    ends = (width < full_width, is_regular and separator.isascii(), n_above < len(lines), max(map(len, lines)))
-    return Layout(separator, skipped + n_above, names, has_header, 0 if any(cells[:n_blank]) else n_blank % width, *ends)
+    n_row_labels = n_blank if (n_blank := cells.count("")) < width and all(cells[n_blank:]) else 0
+    is_regular = not is_padded and width == full_width and separator.isascii()
+    ends = (width < full_width, is_regular, n_above < len(lines), max(map(len, lines)))
+    return Layout(separator, skipped + n_above, names, has_header, n_row_labels, *ends)
