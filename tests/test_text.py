@@ -226,3 +226,29 @@ def test_a_model_that_took_text_as_written_answers_as_it_did(tmp_path):
     for opened in (model, gpuforest.load(tmp_path / "again.gf")):
         assert opened.predict(pd.DataFrame(rows)).tolist() == from_frame
         assert opened.predict(tmp_path / "a.csv").tolist() == from_file
+
+
+@pytest.mark.parametrize(
+    ("trained", "given"),
+    [
+        (["no", "yes"], [" no", " yes"]),
+        ([" no", " yes"], ["no", "yes"]),
+        (["false", "true"], ["FALSE", "TRUE"]),
+        (["false", "true"], [False, True]),
+        (["0", "1"], [0.0, 1.0]),
+        ([0, 1], ["0", "1"]),
+    ],
+)
+def test_a_score_finds_the_classes_however_the_labels_arrive(tmp_path, trained, given):
+    X = pd.DataFrame({"a": [0, 1] * 10})
+    model = gpuforest.RandomForestClassifier(1, bootstrap=False, device="cpu").fit(X, trained * 10)
+    frame = X.assign(y=given * 9 + given[::-1])
+    frame.to_csv(tmp_path / "a.csv", index=False)
+    frame.to_parquet(tmp_path / "a.parquet")
+    assert [model.score(rows, "y") for rows in (frame, tmp_path / "a.csv", tmp_path / "a.parquet")] == [0.9] * 3
+
+
+def test_a_label_that_is_no_class_counts_as_wrong():
+    X = pd.DataFrame({"a": [0, 1, 0, 1]})
+    model = gpuforest.RandomForestClassifier(1, bootstrap=False, device="cpu").fit(X, ["no", "yes"] * 2)
+    assert model.score(X, [" no", "yes", "maybe", "Yes"]) == 0.5

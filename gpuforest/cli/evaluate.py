@@ -6,6 +6,7 @@ import numpy as np
 from sklearn import metrics
 
 from ..files import LabelledData, evaluation_data
+from ..training.targets import as_classes
 from .command import Report
 from .display import table, working
 from .flags import Data, DeviceFlags, Model, ReaderFlags, Target, Weight
@@ -47,7 +48,7 @@ def _class_scores(model: Any, labelled: LabelledData) -> tuple[dict[str, float],
     """Overall scores, and those of each class. A label that the model never saw has index -1."""
     classes, weights = model.classes_.tolist(), labelled.sample_weight
     indices = {label: i for i, label in enumerate(classes)}
-    truth = np.array([indices.get(label, -1) for label in labelled.y.tolist()])
+    truth = np.array([indices.get(label, -1) for label in as_classes(labelled.y, model.classes_).tolist()])
     known = truth >= 0
     if not known.any():
         raise ValueError(f"No label is one of the model's classes, such as {classes[0]!r}. Check --target.")

@@ -164,7 +164,8 @@ class _OnCluster(BaseForest):
         client, model = _client(), self._for_tasks()
         parts, *truth = spread(client, X, y, sample_weight)
         guesses = [client.submit(_answer, part, model, ordinary_class(self).predict, (), pure=False) for part in parts]
-        return client.submit(tasks.score, self._without_forest("n_outputs_"), guesses, *truth, pure=False).result()
+        judge = self._without_forest("n_outputs_", "_classes")
+        return client.submit(tasks.score, judge, guesses, *truth, pure=False).result()
 
 
 class _ClassifierOnCluster(_OnCluster):

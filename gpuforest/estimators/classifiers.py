@@ -15,7 +15,7 @@ from ..forest import Forest, likeliest
 from ..kernels.rules.layout import Array
 from ..tables import Schema
 from ..tables.location import gpu_holding
-from ..training.targets import Targets, class_targets
+from ..training.targets import Targets, as_classes, class_targets
 from .base import BaseForest
 from .metrics import apply_metric
 
@@ -122,7 +122,8 @@ class ForestClassifier(ClassifierMixin, BaseForest):
         from sklearn.metrics import accuracy_score
 
         X, y, sample_weight = self._labelled(X, y, sample_weight)
-        truth, guess = np.asarray(to_host(y)), to_host(self.predict(X))
+        guess = to_host(self.predict(X))
+        truth = as_classes(np.asarray(to_host(y)), self._classes[0])
         if self.n_outputs_ > 1 and truth.shape == guess.shape:
             truth, guess = (truth == guess).all(axis=1), np.ones(len(truth), bool)
         return accuracy_score(truth, guess, sample_weight=to_host(sample_weight))

@@ -16,7 +16,10 @@ from sklearn.utils import compute_class_weight
 from ..devices import Device, array_module, to_host, widen
 from ..kernels.rules.layout import Array
 from ..tables.inputs import as_cupy, is_on_gpu
+from ..tables.levels import Codebook
 from ..tables.sources import distinct_numbers, factorize
+from ..tables.spelling import Spelling
+from ..tables.values import as_level
 from ..warn import warn
 
 MAX_TARGET = 1e301  # the votes of ten million trees still sum to a finite number
@@ -125,6 +128,21 @@ def class_targets(y: Any, n_rows: int, device: Device, known: list[np.ndarray] |
         classes.append(found)
         columns.append(indices)
     return Targets(device.xp.stack(columns), classes)
+
+
+def as_classes(labels: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """True labels as a model spells its classes. They are matched as levels are: " yes" is "yes", and "1" is 1."""
+    kinds = {labels.dtype.kind, classes.dtype.kind}
+    if labels.ndim != 1 or not kinds & set("OU") or not kinds <= set("OUbiuf"):
+        return labels
+    known, (distinct, inverse) = classes.tolist(), factorize(labels.tolist())
+    if set(distinct) <= set(known):
+        return labels
+    book = Codebook(tuple(map(as_level, known)), math.nan, Spelling(), as_written=False)
+    for i, label in enumerate(distinct):
+        with contextlib.suppress(ValueError):  # a label that is no class stays as it is
+            distinct[i] = known[int(book.codes([label])[0])]
+    return np.array(distinct, object if any(isinstance(label, str) for label in distinct) else None)[inverse]
 
 
 def check_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
