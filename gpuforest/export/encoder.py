@@ -74,7 +74,7 @@ def level_encoder(schema: Schema) -> Any:
     """What scikit-learn keeps as `_preprocessor`: a fitted transformer with the two parts that it looks for."""
     if (has_levels := level_features(schema)) is None:
         return None
-    books = [schema.codebooks[j] for j in np.flatnonzero(has_levels)]
+    books = schema.codebooks.values()
     categories = ColumnTransformer([(str(i), _column_encoder(book), i) for i, book in enumerate(books)])
     numbers = FunctionTransformer(check_array, kw_args={"dtype": np.float32, "ensure_all_finite": False})
     encoder = ColumnTransformer([("categorical", categories, has_levels), ("numerical", numbers, ~has_levels)])
