@@ -80,6 +80,7 @@ SAME = {
     "bars": FRAME.to_csv(index=False, sep="|"),
     "all quoted": FRAME.to_csv(index=False, quoting=1),
     "index": FRAME.to_csv(),
+    "index of two levels": FRAME.set_index([FRAME.index // 4, FRAME.index % 4]).to_csv(),
     "bom and crlf": "\ufeff" + CSV.replace("\n", "\r\n"),
     "mixed line ends": CSV.replace("\n", "\r\n", 5),
     "blank rows": "\n" + CSV.replace("\n", "\n\n  \n,,,,,\n", 3) + "\n\n",
@@ -475,8 +476,24 @@ def test_cells_of_several_lines_are_read(save):
     assert_reads_as(
         training_data(save(frame[["count", "city", "label"]].to_csv(index=False)), "label"), frame.iloc[:, [2, 0, 5]]
     )
-    path = save('note,y\n"so, well\nthen, fine",good\nplain,bad\n')
+    path = save('note,y\n"so,well\nthen,fine",good\nplain,bad\n')
     assert training_data(path, "y", **refusal(training_data, path, "y").cures[-1].options).y.tolist() == ["good", "bad"]
+
+
+@pytest.mark.parametrize("note", ["Dear Bob,\nthanks", "Flat 1, High St\nLeeds, UK", "so, well\n" * 9 + "fine"])
+@pytest.mark.parametrize("labels", [[0, 1], ["ham", "spam"]])
+@pytest.mark.parametrize("names", [["note", "y"], ["y", "note"], ["name", "note", "y"]])
+def test_prose_with_commas_is_not_taken_for_swallowed_rows(save, note, labels, names):
+    frame = pd.DataFrame({"name": ["Ann", "Bo"] * 9, "note": [note, "plain"] * 9, "y": labels * 9})[names]
+    assert_reads_as(training_data(save(frame.to_csv(index=False)), "y"), frame, "y")
+
+
+@pytest.mark.parametrize("separator", [",", ", "])
+@pytest.mark.parametrize("column", [0, 1, 2])
+def test_stray_quotes_among_words_lose_no_rows(save, separator, column):
+    lines = [["a", "b", "y"], *([word, "nut", word] for word in ["red", "blue"] * 20)]
+    lines[20][column], lines[21][column] = '"long', 'hose 12"'
+    assert "quote" in refusal(training_data, save("\n".join(map(separator.join, lines))), "y").problem
 
 
 @pytest.mark.parametrize("damage", ["cut.csv.zst", "cut.csv.gz", "altered.csv.gz"])
@@ -513,7 +530,14 @@ def test_parts_must_all_have_a_header_but_may_differ_in_unused_columns(save, tmp
 def test_a_stored_index_is_no_feature(save, name):
     frame = FRAME.set_axis(pd.Index(np.arange(len(FRAME)) ** 2, name=name))
     assert_reads_as(training_data(save(frame.to_parquet(), "a.parquet"), "label"), frame)
-    assert training_table(pa.table(frame.drop(columns="label"))).schema.names == list(X)
+    for arrow in (pa.table, pa.record_batch):
+        assert training_table(arrow(frame.drop(columns="label"))).schema.names == list(X)
+
+
+@pytest.mark.parametrize("name", [None, "__null_dask_index__"])
+def test_an_unnamed_index_that_polars_has_read_is_no_feature(save, name):
+    path = save(X.set_axis(pd.Index(np.arange(len(X)) ** 2, name=name)).to_parquet(), "a.parquet")
+    assert training_table(pytest.importorskip("polars").read_parquet(path)).schema.names == list(X)
 
 
 @pytest.mark.parametrize("log", ["_delta_log/0.json", ".hoodie/hoodie.properties", "metadata/v1.metadata.json"])

@@ -82,6 +82,9 @@ def test_what_text_is(read, cells, kind, expected):
         [*map(str, range(30)), "unknown", "refused", "not asked", "tbd", "other"],
         [*map(str, range(30)), *(f"<{n}" for n in range(9))],
         ["1", "2"] * 200 + ["oops"],
+        [*map(str, range(20))] * 9 + ["1O"],
+        [*map(str, range(20)), "no answer"] * 9,
+        [*map(str, range(100, 200)), "5k", "7K", "2M", "1B"],
         ["12.5%", "13%"],
         ["$1,200", "$30"],
         ["1,5", "2", "2,5"] * 9,
@@ -98,6 +101,20 @@ def test_what_is_nearly_numbers_or_dates_is_a_category_only_if_listed(read, cell
         read(cells)
     if "/2024" not in cells[0]:
         assert len(read(cells, listed=["a"]).schema.columns[0].levels) == len(set(cells))
+
+
+@pytest.mark.parametrize(
+    "levels",
+    [
+        ["PK", "K", *map(str, range(1, 13))],
+        [*map(str, range(1, 13)), "13+"],
+        [*map(str, range(1, 23)), "X", "Y", "MT"],
+        [*map(str, range(85100, 85200)), *(f"85123{letter}" for letter in "ABCDE")],
+    ],
+    ids=["school years", "rooms", "chromosomes", "stock codes"],
+)
+def test_scales_and_codes_that_are_mostly_digits_are_categories(read, levels):
+    assert set(read(levels * 9).schema.columns[0].levels) == set(levels)
 
 
 def test_listed_digits_are_in_the_order_of_numbers(read):
@@ -123,6 +140,17 @@ def test_a_level_is_found_however_it_arrives(read, levels, cells, expected):
     assert_array_equal(numbers(read(cells, schema_of(levels, ["a"]))), expected)
 
 
+@pytest.mark.parametrize("listed", ["from_dtype", ["a"]])
+def test_words_for_a_gap_mean_at_prediction_what_they_did_in_training(read, tmp_path, listed):
+    cells = ["oak", "?", "NA", None, " ?", "null", "ash"]
+    pd.DataFrame({"a": cells, "y": 1}).to_csv(tmp_path / "train.csv", index=False)
+    from_file = training_data(tmp_path / "train.csv", "y", categorical_features=listed).table
+    for trained in (from_file, training_table(pd.DataFrame({"a": cells[:4] + cells[5:]}), listed)):
+        levels = trained.schema.columns[0].levels
+        expected = [levels.index(cell.strip()) if cell and cell.strip() in levels else NAN for cell in cells]
+        assert_array_equal(numbers(read(cells, trained.schema)), expected)
+
+
 def test_a_number_is_the_one_level_that_spells_it():
     X = pd.DataFrame({"a": [7]})
     assert numbers(prediction_table(X, schema_of(["007", "A1"]), "")) == 0
@@ -139,6 +167,13 @@ def test_the_order_of_day_and_month_is_remembered(read, shown, expected):
     assert_array_equal(numbers(read(["01/02/1970", "01/14/1970"], schema)), [DAY, 13 * DAY])
     with pytest.raises(ValueError, match="01/02/1970"):
         read(["01/02/1970"], schema_of([dt.date.min]))
+
+
+def test_iso_dates_are_read_as_numpy_reads_them(rng):
+    moments = rng.integers(-6 * 10**10, 2 * 10**11, 200).astype("M8[s]")
+    for dates in (moments, moments.astype("M8[D]")):
+        assert [Spelling().read(str(date), "datetime") for date in dates] == dates.astype("M8[s]").astype(int).tolist()
+    assert Spelling().read("2023-02-29 10:00:00", "datetime") is None
 
 
 @pytest.mark.parametrize("spelling", [Spelling(), Spelling(("-9",), ",", ".")])
@@ -191,3 +226,29 @@ def test_a_model_that_took_text_as_written_answers_as_it_did(tmp_path):
     for opened in (model, gpuforest.load(tmp_path / "again.gf")):
         assert opened.predict(pd.DataFrame(rows)).tolist() == from_frame
         assert opened.predict(tmp_path / "a.csv").tolist() == from_file
+
+
+@pytest.mark.parametrize(
+    ("trained", "given"),
+    [
+        (["no", "yes"], [" no", " yes"]),
+        ([" no", " yes"], ["no", "yes"]),
+        (["false", "true"], ["FALSE", "TRUE"]),
+        (["false", "true"], [False, True]),
+        (["0", "1"], [0.0, 1.0]),
+        ([0, 1], ["0", "1"]),
+    ],
+)
+def test_a_score_finds_the_classes_however_the_labels_arrive(tmp_path, trained, given):
+    X = pd.DataFrame({"a": [0, 1] * 10})
+    model = gpuforest.RandomForestClassifier(1, bootstrap=False, device="cpu").fit(X, trained * 10)
+    frame = X.assign(y=given * 9 + given[::-1])
+    frame.to_csv(tmp_path / "a.csv", index=False)
+    frame.to_parquet(tmp_path / "a.parquet")
+    assert [model.score(rows, "y") for rows in (frame, tmp_path / "a.csv", tmp_path / "a.parquet")] == [0.9] * 3
+
+
+def test_a_label_that_is_no_class_counts_as_wrong():
+    X = pd.DataFrame({"a": [0, 1, 0, 1]})
+    model = gpuforest.RandomForestClassifier(1, bootstrap=False, device="cpu").fit(X, ["no", "yes"] * 2)
+    assert model.score(X, [" no", "yes", "maybe", "Yes"]) == 0.5
