@@ -11,7 +11,7 @@ from ..rules.random import last_not_above
 from .compiler import cuda_kernel, cuda_step, implement
 from .warp import WARP, ballot, first_of, lane, lanes_max, lanes_sum, warp_number, without_first
 
-_LARGE_LEAF = 20
+_LARGE_LEAF = 32
 
 
 def _team_max(team: Team, value: Number) -> Number:

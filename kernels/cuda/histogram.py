@@ -9,7 +9,7 @@ from ..compiler import Compiled
 from ..rules.bins import FIRST_BIN, Bins, bin_of, bin_within
 from ..rules.gain import Scale, weight_units
 from ..rules.layout import Array, Number, Work
-from ..rules.primitives import has_dtype, i32, i64, reinterpret, u32, u64
+from ..rules.primitives import has_dtype, i32, i64, u32, u64
 from .compiler import cuda_step
 from .rows import Four, Span, count_targets, four_from, fourfold
 from .warp import Crew
@@ -76,23 +76,12 @@ def amount_at(work: Work, addends: Addends, channel: Number, position: Number, u
 
 @cuda_step
 def addend_at(work: Work, addends: Addends, position: Number) -> tuple[Number, Number]:
-    """A row's weight in the node's units, and the place of its class's sum or else its first real amount.
-
-    The first channel's 0 or 1 serves as that place.
-    """
+    """A row's weight in the node's units, and the place of its label's sum or else its first amount."""
     units = weight_units(work.entries.weights[position], addends.scale)
-    if has_dtype(work.entries.targets, np.float64):
+    if not has_dtype(work.entries.targets, np.int32):
         return units, amount_at(work, addends, 0, position, units)
-    if has_dtype(work.entries.targets, np.float32):
-        return units, min(reinterpret(work.entries.targets[0, position]), i32(1))  # a conversion would be slower
     label = i32(work.entries.targets[0, position])
     return units, addends.places[u32(label)] if len(addends.places) > 0 else i32(label + 1)
-
-
-@cuda_step
-def first_amount(work: Work, units: Number, first: Number) -> Number:
-    """What a row adds to the first channel, given its addend, where targets are not labels."""
-    return i32(first if has_dtype(work.entries.targets, np.float64) else units * first)
 
 
 @cuda_step
@@ -115,10 +104,11 @@ def has_one_class(work: Work) -> Number:
 @cuda_step
 def _add_row(work: Work, histogram: Histogram, index: Number, addend: tuple[Number, Number]) -> None:
     """Add to the sums that every forest has."""
-    units, first = addend
+    (units, first), place = addend, i32(0)
     if has_dtype(work.entries.targets, np.float64):
         cuda.atomic.add(histogram.cells, cell_of(histogram, 1, index), first)
-    place = first if has_one_class(work) else i32(0)
+    elif has_one_class(work):
+        place = first if has_dtype(work.entries.targets, np.int32) else i32(first > 0)
     cuda.atomic.add(histogram.cells, cell_of(histogram, place, index), units)
 
 
@@ -136,9 +126,10 @@ def _add_more(work: Work, addends: Addends, histogram: Histogram, n_channels: Nu
 
 
 @cuda_step
-def _bins_of(bins: Bins, codes: Four, has_strays: Number) -> Four:
+def _bins_of(bins: Bins, codes: Four) -> Four:
+    """Only missing values, zooms and random cuts leave codes outside the bins."""
     a, b, c, d = codes
-    if not has_strays:
+    if (min(a, b, c, d) >= bins.low) & (max(a, b, c, d) <= bins.high):
         return bin_within(bins, a), bin_within(bins, b), bin_within(bins, c), bin_within(bins, d)
     return bin_of(bins, a), bin_of(bins, b), bin_of(bins, c), bin_of(bins, d)
 
@@ -147,15 +138,12 @@ def adding(read_codes: Compiled, read_addend: Compiled) -> Compiled:
     """The step that adds rows, given `read_codes(work, source, positions)` and `read_addend`, as `addend_at`."""
     read_addends = fourfold(read_addend)
 
-    def add_rows(
-        work: Work, source: Any, rows: Span, addends: Addends, histogram: Histogram, n_channels: int, has_strays: bool
-    ) -> None:
-        """*Strays* are codes outside the bins. Only missing values, zooms and random cuts leave any."""
+    def add_rows(work: Work, source: Any, rows: Span, addends: Addends, histogram: Histogram, n_channels: int) -> None:
         i, has_more = rows.first, (count_targets(work) > 1) | (work.limits.min_leaf > 1)
         while i < rows.end:
             at, n_left = four_from(i, rows), u32(rows.end - i)
             codes, loaded = read_codes(work, source, at), read_addends(work, addends, at)
-            indices = _bins_of(histogram.bins, codes, has_strays)
+            indices = _bins_of(histogram.bins, codes)
             for k in range(4):
                 if k == 0 or u32(k * rows.step) < n_left:
                     _add_row(work, histogram, indices[k], loaded[k])

@@ -41,12 +41,10 @@ def _block_slots(level: Level, group: Number) -> tuple[Tile, Number, Number]:
 
 @cuda_step
 def _add_tile(work: Work, level: Level, amounts: Array, tile: Tile, slot: Number, histogram: Histogram) -> None:
-    own = level.slots[tile.number, slot]
-    source = gathered_of(level, tile, own[fields.SOURCE])
-    has_strays = ballot((own[fields.SLOT_MISSING] | own[fields.ZOOMS] != 0) | work.limits.random_cuts) != 0
+    source = gathered_of(level, tile, level.slots[tile.number, slot, fields.SOURCE])
     rows = crew_span(histogram.crew, tile.start, tile.end, histogram.crew.member < histogram.crew.size)
     addends = Addends(scale_of(work, level, tile.number), amounts, level.weights[:0], level.counts[:0])
-    _add_rows(work, source, rows, addends, histogram, work.limits.n_channels, has_strays)
+    _add_rows(work, source, rows, addends, histogram, work.limits.n_channels)
 
 
 @cuda_kernel
@@ -106,7 +104,6 @@ def scan_slots(work: Work, level: Level, cells: Array) -> None:
             fields.store_best(slot, split)
         fields.store_bins(slot, closer)
         if crowded:
-            slot[fields.ZOOMS] = True
             cuda.atomic.max(level.counts, fields.MORE_ZOOMS, 1)
         else:
             slot[fields.SOURCE] = -1

@@ -26,7 +26,7 @@ DONE = 2**30  # a position past any walk
 WINDOW_FIELDS = 5
 WINDOW_FEATURE, WINDOW_POSITION, WINDOW_LOW, WINDOW_HIGH, WINDOW_MISSING = range(WINDOW_FIELDS)
 # A slot starts with its Bins. SOURCE is its column of the window, or -1 while it rests. Its best Split comes last.
-SOURCE, FEATURE, SLOT_MISSING, ZOOMS, BEST = range(4, 9)
+SOURCE, FEATURE, SLOT_MISSING, BEST = range(4, 8)
 SLOT_FIELDS = BEST + len(Split._fields)
 # What `counts` tells the host, which then zeroes it.
 COUNT_FIELDS = 6

@@ -98,13 +98,12 @@ def best_cut(work: Work, node: Node, sums: Sums, histogram: Histogram, feature: 
     best_gain, best, best_middle, direction = NO_GAIN, i32(FIRST_BIN), f32(0), direction_of(work, feature)
     side, last = i32(0), i32(FIRST_BIN + histogram.bins.count)
     while side <= (MISSING_LEFT if has_missing else 0):
-        index, side_best = i32(FIRST_BIN + histogram.crew.member), i32(-1)
+        index = i32(FIRST_BIN + histogram.crew.member)
         while index <= last:
             gain, middle = _score(work.limits, sums, (histogram, index, side == 0), direction)
             if gain > best_gain:
-                best_gain, side_best, best_middle = gain, index, middle
+                best_gain, best, best_middle = gain, i32(index + side), middle
             index = i32(index + histogram.crew.size)
-        best = i32(side_best + side) if side_best >= 0 else best
         side = i32(side + MISSING_LEFT)
     return Split(best_gain, priority(node.key, feature), feature, cut_code(histogram.bins, best), best_middle)
 

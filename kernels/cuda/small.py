@@ -4,8 +4,6 @@ The warp's crews first find which features vary, and stack those as *trials*. Ea
 trial and scans it. A crowded bin goes back on the stack, so crews do not idle while others zoom.
 """
 
-from typing import Any
-
 from numba import cuda
 
 from ..rules.bins import Bins, first_bins, lay_bins, varies
@@ -20,7 +18,7 @@ from .walk import Walk, advance, goes_on, list_features, offered
 from .warp import WARP, Crew, ballot, count, count_before, crew_any, crew_max, crew_min, crew_of, lane
 from .weigh import Weighing
 
-TRIAL_FIELDS = 3 + len(Bins._fields)  # a feature, whether it has missing values, whether it zooms, and its bins
+TRIAL_FIELDS = 2 + len(Bins._fields)  # a feature, whether it has missing values, and its bins
 _MOST_CREWS = WARP // 2  # more would have one lane each, and leave up to half of the warp idle
 
 _code_range, _add_rows = ranging(codes_at), adding(codes_at, kept_addend)
@@ -34,13 +32,13 @@ def _crew_for(n_tasks: Number, room: Number) -> Crew:
 
 
 @cuda_step
-def _stack_trial(trials: Array, n_trials: Number, stacks: Number, trial: tuple[Any, ...]) -> Number:
+def _stack_trial(trials: Array, n_trials: Number, stacks: Number, trial: tuple[Number, Number, Bins]) -> Number:
     """Returns the new number of trials."""
-    lanes, (feature, has_missing, zooms, bins) = ballot(stacks), trial
+    lanes, (feature, has_missing, bins) = ballot(stacks), trial
     if stacks:
         own = trials[u32(n_trials + count_before(lanes, lane()))]
-        own[0], own[1], own[2] = feature, has_missing, zooms
-        own[3], own[4], own[5], own[6] = bins
+        own[0], own[1] = feature, has_missing
+        own[2], own[3], own[4], own[5] = bins
     return i32(n_trials + count(lanes))
 
 
@@ -59,7 +57,7 @@ def _find_trials(work: Work, node: Node, walk: Walk, trials: Array) -> tuple[Wal
         bins, stacks = lay_bins(0, 0, 0), wanted & (crew.member == 0)
         if stacks:
             bins = first_bins(work.limits, features.levels, features.starts[u32(feature)], node, feature, low, high)
-        n_trials = _stack_trial(trials, n_trials, stacks, (feature, has_missing, False, bins))
+        n_trials = _stack_trial(trials, n_trials, stacks, (feature, has_missing, bins))
     return walk, n_trials
 
 
@@ -78,14 +76,12 @@ def _try_trials(
         n_trials, works = i32(n_trials - crew.n_crews), crew.member < crew.size
         own = trials[u32(n_trials + crew.number)]
         feature, has_missing, split = own[0], own[1] != 0, no_split()
-        histogram = histogram_of(cells, crew, n_cells | 1, Bins(own[3], own[4], own[5], own[6]))
-        has_strays = ballot(has_missing | (own[2] != 0) | work.limits.random_cuts) != 0
+        histogram = histogram_of(cells, crew, n_cells | 1, Bins(own[2], own[3], own[4], own[5]))
         if works:
             clear(histogram, n_sums)
         cuda.syncwarp()
         rows = crew_span(crew, node.start, node.end, works)
-        column = column_of(work, node.tree, feature)
-        _add_rows(work, column, rows, weighing.addends, histogram, sums.n_channels, has_strays)
+        _add_rows(work, column_of(work, node.tree, feature), rows, weighing.addends, histogram, sums.n_channels)
         cuda.syncwarp()
         heaviest = accumulate(work, histogram, sums.n_channels, works)
         cuda.syncwarp()
@@ -95,7 +91,7 @@ def _try_trials(
         if beats(split.gain, split.priority, best):
             best = split
         closer, crowded = closer_bins(histogram, n_rows, heaviest)
-        n_trials = _stack_trial(trials, n_trials, crowded & (crew.member == 0), (feature, has_missing, True, closer))
+        n_trials = _stack_trial(trials, n_trials, crowded & (crew.member == 0), (feature, has_missing, closer))
     return best
 
 

@@ -17,7 +17,7 @@ from ..rules.nodes import MISSING_LEFT, Node, Split, beats, no_split, wants_cand
 from ..rules.primitives import f32, has_dtype, i32, u32, u64, where
 from ..rules.random import priority
 from .compiler import cuda_step
-from .histogram import Addends, amount_at, first_amount, kept_addend
+from .histogram import Addends, amount_at, kept_addend
 from .rows import Column, column_of, feature_at, pair_of_codes
 from .scan import best_of_team, direction_of, narrow_sides
 from .sort import sort_keys
@@ -54,7 +54,6 @@ class Search(NamedTuple):
 
     position: Any
     n_found: Any
-    is_open: Any  # whether it wants the feature at that position
 
 
 class Cut(NamedTuple):
@@ -152,20 +151,20 @@ def _candidate_place(squad: Squad, number: Number) -> Number:
 @cuda_step
 def _find_candidates(work: Work, team: Team, squad: Squad, search: Search, n_wanted: Number) -> Search:
     """Walk on until the node has found `n_wanted` candidates in all, or wants no more."""
-    (position, n_found, is_open), limits = search, work.limits
-    walks = is_open & (n_found < n_wanted)
-    while ballot(walks) != 0:
-        feature = feature_at(work, squad.node, i32(position + team.member)) if walks else i32(-1)
+    (position, n_found), node, limits = search, squad.node, work.limits
+    while True:
+        is_open = (position < i32(work.trees.order.shape[1])) & wants_candidate(limits, n_found, position)
+        is_open &= (n_found < n_wanted) & (node.start < node.end)
+        if ballot(is_open) == 0:
+            return Search(position, n_found)
+        feature = feature_at(work, node, i32(position + team.member)) if is_open else i32(-1)
         varying = feature >= 0 and _varies(work, squad, feature)
         number = i32(n_found + count_before(team_ballot(team, varying), team.member))
         wanted = varying & wants_candidate(limits, number, i32(position + team.member))
         if wanted:
             squad.shared[_candidate_place(squad, number)] = feature
         n_found = i32(n_found + count(team_ballot(team, wanted)))
-        position = i32(position + TEAM_LANES) if walks else position
-        is_open &= (position < i32(work.trees.order.shape[1])) & wants_candidate(limits, n_found, position)
-        walks = is_open & (n_found < n_wanted)
-    return Search(position, n_found, is_open)
+        position = i32(position + TEAM_LANES) if is_open else position
 
 
 @cuda_step
@@ -231,8 +230,7 @@ def _sweep(
     key, weight, first, n_left = squad.shared[_key_place(0)], i32(0), i32(0), i32(1)
     while n_left < n_rows:
         i, cut, key = i32(key & (TINY_ROWS - 1)), i32(key >> _ROW_BITS), squad.shared[_key_place(n_left)]
-        units = _of_row(squad, _UNITS, i)
-        weight, first = i32(weight + units), i32(first + first_amount(work, units, _of_row(squad, _FIRSTS, i)))
+        weight, first = i32(weight + _of_row(squad, _UNITS, i)), i32(first + _of_row(squad, _FIRSTS, i))
         _add_to_channels(work, squad, weighing, lane(), i)
         following = i32(key >> _ROW_BITS)
         if work.limits.random_cuts:
@@ -266,7 +264,7 @@ def search_squad(work: Work, team: Team, squad: Squad, weighing: Weighing) -> tu
     """The best split of the team's node, and how many steps of its walk that took."""
     _fetch_rows(work, team, squad, weighing.addends)
     _sum_channels(work, team, squad, weighing)
-    best, search, n_tried = no_split(), Search(i32(0), i32(0), squad.node.start < squad.node.end), i32(0)
+    best, search, n_tried = no_split(), Search(i32(0), i32(0)), i32(0)
     while True:
         search = _find_candidates(work, team, squad, search, i32(n_tried + TEAM_LANES))
         if ballot(n_tried < search.n_found) == 0:

@@ -188,7 +188,6 @@ def fill_slots(work: Work, level: Level) -> None:
         bins = first_bins(work.limits, features.levels, features.starts[feature], node, feature, low, high)
         fields.store_bins(own, bins)
         own[fields.SOURCE], own[fields.FEATURE], own[fields.SLOT_MISSING] = lane(), feature, has_missing
-        own[fields.ZOOMS] = False
     if count(taken) <= lane() < len(slots):
         slots[lane(), fields.SOURCE] = -1
     cuda.syncwarp()

@@ -11,7 +11,7 @@ from ..rules.layout import Array, Number, Work
 from ..rules.nodes import Node
 from ..rules.primitives import f64, has_dtype, i32, i64, u32
 from .compiler import cuda_step
-from .histogram import Addends, addend_at, first_amount
+from .histogram import Addends, addend_at
 from .rows import extremes, team_span
 from .warp import count, count_before, lanes_max, lanes_min, lanes_sum, team_ballot, team_number
 
@@ -85,13 +85,13 @@ def _number_classes(work: Work, team: Team, node: Node, places: Array) -> Number
 
 @cuda_step
 def _keep_addends(work: Work, team: Team, node: Node, addends: Addends) -> tuple[Number, Number]:
-    """Work out once what each row adds, rather than for each feature. Returns the sums of weights and first amounts."""
+    """Work out once what each row adds, rather than for each feature. Returns the sums of both parts."""
     rows = team_span(team, node)
     weight, total, i = i32(0), i32(0), rows.first
     while i < rows.end:
         units, first = addend_at(work, addends, i)
         addends.kept[i] = i64(first) << 32 | u32(units)
-        weight, total, i = i32(weight + units), i32(total + first_amount(work, units, first)), u32(i + rows.step)
+        weight, total, i = i32(weight + units), i32(total + first), u32(i + rows.step)
     cuda.syncwarp()
     return lanes_sum(weight, team.size), lanes_sum(total, team.size)
 

@@ -56,10 +56,7 @@ def first_bins(
 @rule
 def bin_within(bins: Bins, code: Number) -> Number:
     """For a code from `low` to `high`."""
-    offset = i32(
-        ((FIRST_BIN << 16) + 0xFFFF) - bins.low * bins.scale
-    )  # a loop works this out once; both parts may wrap
-    return i32(i32(code * bins.scale + offset) >> 16)
+    return i32(i32((code - bins.low) * bins.scale + ((FIRST_BIN << 16) + 0xFFFF)) >> 16)
 
 
 @rule
